@@ -7,6 +7,7 @@ from pathlib import Path
 from graphframes import GraphFrame
 from pyspark.sql import DataFrame, SparkSession
 
+from hyperlocal_spark import parcels
 from hyperlocal_spark.caching import releasing_caches
 from hyperlocal_spark.errors import DayHeld, InputError
 from hyperlocal_spark.geography import assign
@@ -82,7 +83,9 @@ def enrich_day(
 ) -> DataFrame:
     """The rows that `hyperlocal enrich` writes."""
     files = find_logs(spark, _text(logs), day, settings)
-    return enrich.enrich_day(spark, day, files, Warehouse(warehouse), key, settings, keep=keep, lookup_only=lookup_only)
+    return parcels.make_rows(
+        *enrich.enrich_day(spark, day, files, Warehouse(warehouse), key, settings, keep=keep, lookup_only=lookup_only)
+    )
 
 
 def read_table(spark: SparkSession, warehouse: Location, name: str, day: date) -> DataFrame:

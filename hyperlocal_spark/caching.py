@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame
+from py4j.java_gateway import JavaObject
+from pyspark import Broadcast, StorageLevel
+from pyspark.sql import DataFrame, SparkSession
 
+T = TypeVar("T")
 _held: ContextVar[ExitStack] = ContextVar("held")
 
 
@@ -20,6 +23,13 @@ def released_later(rows: DataFrame) -> DataFrame:
     return rows
 
 
+def broadcast(spark: SparkSession, value: T) -> "Broadcast[T]":
+    """A value of bounded size, which each worker unpickles once and not for every task."""
+    shared = spark.sparkContext.broadcast(value)
+    _release_later(shared.unpersist)
+    return shared
+
+
 def shuffled_now(repartitioned: DataFrame) -> DataFrame:
     """Runs the shuffle, and returns its rows under a plan of one line.
 
@@ -27,10 +37,26 @@ def shuffled_now(repartitioned: DataFrame) -> DataFrame:
     is lost; unlike nested caches, they do not leave Spark ever longer plans to analyse.
     """
     repartitioned.localCheckpoint(eager=False)  # Runs the plan's stages as a query would, and stores nothing.
-    spark, plan = repartitioned.sparkSession, repartitioned._jdf
-    rows = plan.queryExecution().toRdd()
+    rows = repartitioned._jdf.queryExecution().toRdd()
     _release_later(lambda: rows.cleanShuffleDependencies(False))
-    return DataFrame(spark._jsparkSession.internalCreateDataFrame(rows, plan.schema(), False), spark)
+    return _as_frame(rows, repartitioned)
+
+
+def side_by_side(*shuffled: DataFrame) -> DataFrame:
+    """Partition n has partition n of each. A union would lay the partitions end to end, and need another shuffle."""
+    spark, plans = shuffled[0].sparkSession, [rows._jdf for rows in shuffled]
+    assert spark._jvm is not None
+    rdds = [plan.queryExecution().toRdd() for plan in plans]
+    (partitions,) = {rdd.getNumPartitions() for rdd in rdds}
+    union = getattr(spark._jvm, "org.apache.spark.rdd.SQLPartitioningAwareUnionRDD")(
+        spark._jsc.sc(), spark._jvm.PythonUtils.toSeq(rdds), partitions, rdds[0].elementClassTag()
+    )
+    return _as_frame(union, shuffled[0])
+
+
+def _as_frame(rdd: JavaObject, like: DataFrame) -> DataFrame:
+    spark = like.sparkSession
+    return DataFrame(spark._jsparkSession.internalCreateDataFrame(rdd, like._jdf.schema(), False), spark)
 
 
 @contextmanager

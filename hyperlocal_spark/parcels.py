@@ -9,7 +9,7 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 from zipimport import zipimporter
 
@@ -22,7 +22,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
-from hyperlocal_spark.caching import shuffled_now
+from hyperlocal_spark.caching import shuffled_now, side_by_side
 from hyperlocal_spark.session import unless_set
 
 SCHEMA = "name string, bucket int, rows binary"
@@ -41,6 +41,17 @@ class Shipment(NamedTuple):
 
 Tables = Mapping[str, pl.DataFrame]
 Step = Callable[[Tables], Iterable[Shipment]]
+
+
+class Pending(NamedTuple):
+    """A table that is yet to be made from each bucket. Changes join the same step, and so cost no trip to the JVM."""
+
+    parcels: DataFrame  # Gathered.
+    make: Callable[[Tables], pl.DataFrame | None]
+
+    def then(self, change: Callable[[pl.DataFrame, Tables], pl.DataFrame | None]) -> "Pending":
+        make = self.make
+        return Pending(self.parcels, lambda tables: None if (rows := make(tables)) is None else change(rows, tables))
 
 
 def count_buckets(rows: int, cores: int) -> int:
@@ -94,6 +105,11 @@ def together(*all_parcels: DataFrame) -> DataFrame:
     return reduce(lambda first, second: first.union(second), all_parcels)
 
 
+def beside(*gathered: DataFrame) -> DataFrame:
+    """Parcels that were gathered apart, as if gathered together. None of them moves."""
+    return side_by_side(*gathered)
+
+
 def named(parcels: DataFrame, *names: str) -> DataFrame:
     return parcels.where(F.col("name").isin(*names))
 
@@ -104,20 +120,19 @@ def unpack(
     finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows,
 ) -> DataFrame:
     """The rows, after any `finish`, as an ordinary DataFrame with the columns of `schema`."""
-    columns = StructType.fromDDL(schema) if isinstance(schema, str) else schema
-    columns = from_arrow_schema(columns) if isinstance(columns, pa.Schema) else columns
-    assert isinstance(columns, StructType)
-    arrow_schema = to_arrow_schema(columns)
 
-    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        _spare_next_task()
-        for chunk in _chunks(batches):
-            for rows in _unwrap(chunk.to_batches()).values():
-                yield from finish(rows).select(columns.names).to_arrow().cast(arrow_schema).to_batches(65_536)
+    def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pl.DataFrame]:
+        return (finish(rows) for chunk in _chunks(batches) for rows in _unwrap(chunk.to_batches()).values())
 
     # Few tables are as large as the day that the buckets were sized for, and every task has its price.
     partitions = str(parcels.sparkSession.conf.get("spark.sql.shuffle.partitions"))
-    return (parcels.coalesce(int(partitions)) if partitions.isdigit() else parcels).mapInArrow(run, columns)
+    return _as_rows(parcels.coalesce(int(partitions)) if partitions.isdigit() else parcels, chunks, schema)
+
+
+def make_rows(pending: Pending, schema: StructType) -> DataFrame:
+    """The table as an ordinary DataFrame with the columns of `schema`."""
+    make = pending.make
+    return _as_rows(pending.parcels, lambda batches: _made(make, _unwrap(batches)), schema)
 
 
 def collect(parcels: DataFrame, *names: str) -> Tables:
@@ -125,13 +140,46 @@ def collect(parcels: DataFrame, *names: str) -> Tables:
     return _unwrap(named(parcels, *names).toArrow().to_batches())
 
 
+def collect_rows(pending: Pending) -> pl.DataFrame:
+    """Brings a table of bounded size to the driver. If no bucket makes any, it has no columns either."""
+    make = pending.make
+    made = transform(pending.parcels, lambda tables: (Shipment("rows", rows) for rows in _made(make, tables)), 1)
+    return collect(made, "rows").get("rows", pl.DataFrame())
+
+
+def _made(make: Callable[[Tables], pl.DataFrame | None], tables: Tables) -> list[pl.DataFrame]:
+    return [] if (rows := make(tables)) is None else [rows]
+
+
+def _as_rows(
+    parcels: DataFrame,
+    read: Callable[[Iterable[pa.RecordBatch]], Iterable[pl.DataFrame]],
+    schema: StructType | pa.Schema | str,
+) -> DataFrame:
+    columns = StructType.fromDDL(schema) if isinstance(schema, str) else schema
+    columns = from_arrow_schema(columns) if isinstance(columns, pa.Schema) else columns
+    assert isinstance(columns, StructType)
+    arrow_schema = to_arrow_schema(columns)
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        _spare_next_task()
+        for rows in read(batches):
+            yield from rows.select(arrow_schema.names).to_arrow().cast(arrow_schema).to_batches(65_536)
+
+    return parcels.mapInArrow(run, columns)
+
+
 def _spare_next_task() -> None:
     """Between tasks a worker sweeps its heap and reads the index of every zip on its path, which can outlast a task."""
-    if not gc.get_freeze_count():
-        gc.freeze()  # The libraries' objects.
+    _freeze_libraries()
     for path, finder in list(sys.path_importer_cache.items()):
         if isinstance(finder, zipimporter):
             del sys.path_importer_cache[path]
+
+
+@cache
+def _freeze_libraries() -> None:
+    gc.freeze()
 
 
 def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

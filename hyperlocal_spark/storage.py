@@ -68,6 +68,16 @@ def write_bytes(location: str | Path, content: bytes) -> None:
         files.move(draft, path)
 
 
+def mark_folder(location: str, marker: str) -> None:
+    """Leaves the empty file by which a command knows its own --out again."""
+    try:
+        write_bytes(f"{location}/{marker}", b"")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {location}: {error.strerror}. Give --out a folder that you may write to."
+        ) from None
+
+
 def is_file(location: str | Path) -> bool:
     files, path = locate(location)
     return files.get_file_info(path).is_file

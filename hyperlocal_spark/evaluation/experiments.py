@@ -82,7 +82,7 @@ def run_experiments(
         )
         guesses = parcels.collect(located, "guesses")["guesses"]
         mark = partial(leave_one_out.mark, variants=variants, centroids=background.centroids if with_sweeps else None)
-        marked = parcels.exchange(parcels.named(located, "nodes", "predictions"), mark, buckets)
+        marked = parcels.transform(parcels.named(located, "nodes", "predictions"), mark, buckets)
         counted = traits.add_up(counts.union(marked), *COUNTS)
 
     tallies, min_cell = requests.profile.tallies, settings.evaluation.min_cell

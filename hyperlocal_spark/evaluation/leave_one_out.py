@@ -13,9 +13,9 @@ from pyspark.sql import functions as F
 
 from hyperlocal_spark import parcels
 from hyperlocal_spark.caching import cached
-from hyperlocal_spark.evaluation.locating import BY_POINT
 from hyperlocal_spark.graph.places import LAT, LON, distance_m
 from hyperlocal_spark.inference import wvrn
+from hyperlocal_spark.inference.points import BY_POINT
 from hyperlocal_spark.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
 

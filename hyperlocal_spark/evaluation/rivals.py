@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 
 from hyperlocal_spark import parcels
 from hyperlocal_spark.evaluation.holdout import HoldOut
-from hyperlocal_spark.evaluation.locating import BY_POINT
 from hyperlocal_spark.graph.paper import build_graph
 from hyperlocal_spark.inference.answers import NodeNamer
+from hyperlocal_spark.inference.points import BY_POINT
 from hyperlocal_spark.inference.robust.fixes import COARSE_M, grade_fixes
 from hyperlocal_spark.inference.robust.flow import grade
 from hyperlocal_spark.inference.wvrn import infer_positions

@@ -8,17 +8,15 @@ from pyspark.sql import DataFrame
 from hyperlocal_spark import parcels
 from hyperlocal_spark.evaluation.rivals import PREFIX_MAJORITY, TRUTH, Exam, majorities
 from hyperlocal_spark.graph.places import LAT, LON, distance_m
-from hyperlocal_spark.inference.answers import answer_from_locations, answer_from_lookup
+from hyperlocal_spark.inference.answers import GEOID, answer_from_locations, answer_from_lookup
 from hyperlocal_spark.inference.robust import flow
 from hyperlocal_spark.ingest.requests import Requests
 from hyperlocal_spark.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
-from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LEVELS, LOCATIONS
+from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LOCATIONS
 
 ROBUST, LOOKUP = "robust", "lookup"
 URBAN_KM2 = 4  # A block group has about 1,500 people, so this is about 1,000 to the square mile.
-AREA = pl.col("area_id")
-GEOID = pl.when(AREA.str.len_bytes() == LEVELS["block_group"]).then(AREA).alias("geoid")
 
 
 def answer_by_robust(
@@ -31,18 +29,17 @@ def answer_by_robust(
     def add_connections(tables: Tables) -> Iterator[Shipment]:
         kinds = tables.get("kinds", pl.DataFrame(schema={"ip_key": pl.Int64, "kind": pl.String}))
         questions = tables["questions"].join(kinds.unique("ip_key").rename({"kind": "connection"}), "ip_key", "left")
-        no_fix = dict.fromkeys(("lat", "lon"), pl.lit(None, pl.Float64))
-        yield Shipment("questions", questions.with_columns(**no_fix), pl.col("ip_key"))
+        yield Shipment("questions", questions, pl.col("ip_key"))
 
     kinds = parcels.pack_as(located[IP_EVIDENCE].select("ip_key", "kind"), "kinds", pl.col("ip_key"), exam.buckets)
     questions = parcels.exchange(parcels.named(exam.questions, "questions").union(kinds), add_connections, exam.buckets)
-    answers = parcels.collect(answer_from_locations(questions, located[LOCATIONS], exam.buckets), "answers")["answers"]
-    return answers.with_columns(GEOID).drop("lat", "lon", "area_id", "radius_m")
+    answers = parcels.collect_rows(answer_from_locations(questions, located[LOCATIONS], exam.buckets))
+    return answers.with_columns(GEOID).drop("area_id", "radius_m", "replaces_fixes")
 
 
 def answer_by_lookup(exam: Exam, lookup: DataFrame) -> pl.DataFrame:
     found = answer_from_lookup(parcels.named(exam.questions, "questions"), lookup, exam.buckets)
-    return parcels.collect(found, "answers")["answers"].select("id", GEOID, "confidence", "source")
+    return parcels.collect_rows(found).select("id", GEOID, "confidence", "source")
 
 
 def lay_out(

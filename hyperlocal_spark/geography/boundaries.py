@@ -13,6 +13,7 @@ import shapely
 from numpy.typing import NDArray
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.geography.cores import find_cores
 from hyperlocal_spark.geography.geoids import census_of, read_geoids, stated_census
 from hyperlocal_spark.geography.pieces import cut_into_pieces
 from hyperlocal_spark.geography.polygons import centroids_and_areas, in_batches, sound
@@ -146,6 +147,7 @@ def _tabulate(geoids: NDArray, shapes: Shapes, sources: NDArray, vintage: str) -
     shapes = shapes[order]
     batches = in_batches(shapes)
     lat, lon, area_m2 = np.hstack([centroids_and_areas(batch) for batch in batches])
+    pieces = cut_into_pieces(shapes)
     return pa.table(
         {
             "geoid": pa.array(geoids[order], pa.string()),
@@ -156,6 +158,7 @@ def _tabulate(geoids: NDArray, shapes: Shapes, sources: NDArray, vintage: str) -
             **dict(zip(("xmin", "ymin", "xmax", "ymax"), shapely.bounds(shapes).T, strict=True)),
             "vintage": pa.repeat(vintage, len(shapes)),
             "source": pa.array(sources[order], pa.string()),
-            "pieces": cut_into_pieces(shapes),
+            "pieces": pieces,
+            "cores": find_cores(pieces),
         }
     )

@@ -14,7 +14,7 @@ import shapely
 from numpy.typing import NDArray
 
 from hyperlocal_spark.earth import METRES_PER_DEGREE
-from hyperlocal_spark.geography.grid import MAX_LEVEL, OVERLAP_M, TILE_LEVEL, cell_id
+from hyperlocal_spark.geography.grid import MAX_LEVEL, OVERLAP_M, TILE_LEVEL, Ints, cell_at, cell_id, cells_of
 from hyperlocal_spark.geography.polygons import in_batches
 from hyperlocal_spark.geography.vector_files import Shapes
 
@@ -22,8 +22,6 @@ from hyperlocal_spark.geography.vector_files import Shapes
 # quicker, but there are more pieces to read and shuffle.
 POLYGONS_PER_CELL = 1
 VERTICES_PER_CELL = 300
-
-Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def _choose_levels(batches: list[Shapes]) -> tuple[Ints, Ints]:
     for shapes in batches:
         xy, shape = shapely.get_coordinates(shapes, return_index=True)
         share = 1 / VERTICES_PER_CELL + 1 / (POLYGONS_PER_CELL * np.bincount(shape)[shape])
-        distinct, tile = np.unique(cell_id(TILE_LEVEL, *_cells_of(xy, TILE_LEVEL).T), return_inverse=True)
+        distinct, tile = np.unique(cell_at(TILE_LEVEL, xy), return_inverse=True)
         tiles.append(distinct)
         cells.append(np.bincount(tile, share))
     distinct, tile = np.unique(np.concatenate(tiles), return_inverse=True)
@@ -85,8 +83,8 @@ def _cut_batch(shapes: Shapes, tiles: Ints, levels: Ints) -> pa.ListArray:
             np.delete(closed, np.cumsum(sizes) - 1, axis=0),
             sizes - 1,
             np.arange(len(whole)),
-            _cells_of(low, TILE_LEVEL),
-            _cells_of(high, TILE_LEVEL),
+            cells_of(low, TILE_LEVEL),
+            cells_of(high, TILE_LEVEL),
             tile_level,
         )
     )
@@ -118,8 +116,8 @@ def _cut(rings: Rings) -> Rings:
 def _narrowed(rings: Rings) -> Rings:
     """Each block shrunk to the ring's box. Rings that miss their block are dropped."""
     low, high = rings.bounds()
-    first = np.maximum(rings.first, _cells_of(low, rings.level[:, None]))
-    last = np.minimum(rings.last, _cells_of(high, rings.level[:, None]))
+    first = np.maximum(rings.first, cells_of(low, rings.level[:, None]))
+    last = np.minimum(rings.last, cells_of(high, rings.level[:, None]))
     return replace(rings, first=first, last=last)[np.flatnonzero((first <= last).all(axis=1))]
 
 
@@ -168,10 +166,6 @@ def _assemble(rings: Rings, part_of_ring: Ints, is_shell: NDArray[np.bool_]) -> 
         "shape": pa.array(shapely.to_wkb(polygons), pa.binary()),
     }
     return pa.StructArray.from_arrays(list(columns.values()), list(columns)), part_of_ring[rings.source[opens]]
-
-
-def _cells_of(xy: NDArray[np.float64], level: Ints | int) -> Ints:
-    return np.floor(xy * 2.0**level).astype(np.int64)
 
 
 def _starts(sizes: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """Log rows -> their answers, from a day's `locations` or from a `lookup`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -10,12 +10,17 @@ from pyspark.sql import DataFrame
 from hyperlocal_spark import parcels
 from hyperlocal_spark.graph.indexing import positions_in
 from hyperlocal_spark.graph.nodes import mobile_node_ids
+from hyperlocal_spark.inference.points import geoids_of, locate_points
 from hyperlocal_spark.inference.robust.visits import visit_code, visit_ids
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.parcels import Pending, Shipment, Tables
+from hyperlocal_spark.settings.geography import Geography
+from hyperlocal_spark.warehouse.tables import LEVELS
 
 ANSWER = {"area_id": pl.String, "source": pl.String, "confidence": pl.Float64, "radius_m": pl.Float64}
+AREA = pl.col("area_id")
+GEOID = pl.when(AREA.str.len_bytes() == LEVELS["block_group"]).then(AREA).alias("geoid")
 
 
 @dataclass(frozen=True)
@@ -33,50 +38,68 @@ class NodeNamer:
         return mobile_node_ids(rows["ip_key"].fill_null(0), rows["ms"], midnight_ms(self.day), self.key)
 
 
-def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: int) -> DataFrame:
-    """Parcels of `answers`, from parcels of `questions` that are cut by `ip_key` and have `node_id`, `lat` and `lon`.
+def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: int) -> Pending:
+    """Each row of the parcels of `questions`, cut by `ip_key`, with its node's answer, or else its IP's.
 
-    A row takes its own node's answer, or else its IP's. Where its own fix stands, it keeps `lat` and `lon` instead.
+    `replaces_fixes` says that the row's own fix is not to be believed.
     """
 
-    def answer(tables: Tables) -> Iterator[Shipment]:
+    def answer(tables: Tables) -> pl.DataFrame | None:
         if "questions" not in tables:
-            return
+            return None
         rows = tables["questions"]
         known = tables.get("known", _none_known("node_id").with_columns(replaces_fixes=False))
         own, of_ip = (positions_in(known["node_id"], rows[name]) for name in ("node_id", "ip_key"))
-        has_fix = rows["lat"].is_not_null() & ~known["replaces_fixes"].gather(own).fill_null(False)
-        chosen = pl.select(pl.when(~has_fix).then(own.fill_null(of_ip))).to_series()
-        answered = rows.with_columns(pl.when(has_fix).then(pl.col("lat", "lon"))).hstack(
-            known.select(*ANSWER).gather(chosen)
-        )
-        yield Shipment("answers", answered)
+        answers = known.select(*ANSWER).gather(own.fill_null(of_ip))
+        return rows.hstack(answers).with_columns(known["replaces_fixes"].gather(own).fill_null(False))
 
     known = locations.select("node_id", "ip_key", "replaces_fixes", *ANSWER)
     both = questions.union(parcels.pack_as(known, "known", pl.col("ip_key"), buckets))
-    return parcels.transform(parcels.gather(both, buckets, packing=True), answer, buckets)
+    return Pending(parcels.gather(both, buckets, packing=True), answer)
 
 
-def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) -> DataFrame:
+def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) -> Pending:
     """The same for `questions` with `ip_key` and `prefix_key`, as a bidder would: the address, then its prefix."""
+
+    def search(tables: Tables, questions: str, key: str) -> pl.Series:
+        return positions_in(tables.get("known", _none_known("ip_key"))["ip_key"], tables[questions][key])
+
+    def goes_on(tables: Tables, by_address: pl.Series) -> pl.Series:
+        return by_address.is_null() & tables["questions"]["prefix_key"].is_not_null()
+
+    def pass_on(tables: Tables) -> Iterator[Shipment]:
+        if "questions" in tables:
+            unknown = tables["questions"].filter(goes_on(tables, search(tables, "questions", "ip_key")))
+            yield Shipment("passed_on", unknown, pl.col("prefix_key"))
+
+    def answer(tables: Tables) -> pl.DataFrame | None:
+        if "questions" not in tables:
+            return None
+        by_address = search(tables, "questions", "ip_key")
+        stays = ~goes_on(tables, by_address)
+        rows = pl.concat([tables["questions"].filter(stays), tables["passed_on"]])
+        found = pl.concat([by_address.filter(stays), search(tables, "passed_on", "prefix_key")])
+        return rows.hstack(tables.get("known", _none_known("ip_key")).select(*ANSWER).gather(found))
+
     known = parcels.pack_as(lookup.select("ip_key", *ANSWER), "known", pl.col("ip_key"), buckets)
     gathered = parcels.gather(questions.union(known), buckets, packing=True)
-
-    def search(tables: Tables, keys: Sequence[str]) -> Iterator[Shipment]:
-        if "questions" in tables:
-            rows, entries = tables["questions"], tables.get("known", _none_known("ip_key"))
-            found = positions_in(entries["ip_key"], rows[keys[0]])
-            goes_on = found.is_null() & rows[keys[-1]].is_not_null() & (len(keys) > 1)
-            yield Shipment("questions", rows.filter(goes_on), pl.col(keys[-1]))
-            answers = rows.hstack(entries.select(*ANSWER).gather(found)).filter(~goes_on)
-            yield Shipment("answers", answers, pl.int_range(pl.len()))
-        if "answers" in tables:
-            yield Shipment("answers", tables["answers"])
-
-    by_address = parcels.transform(gathered, lambda tables: search(tables, ["ip_key", "prefix_key"]), buckets)
-    return parcels.exchange(
-        by_address.union(parcels.named(gathered, "known")), lambda tables: search(tables, ["prefix_key"]), buckets
+    return Pending(
+        parcels.beside(gathered, parcels.gather(parcels.transform(gathered, pass_on, buckets), buckets)), answer
     )
+
+
+def with_own_fixes(
+    answers: Pending, block_groups: DataFrame, settings: Geography, confidence: float | None, buckets: int
+) -> Pending:
+    """Where a question has a `point` that is to be believed, its block group is the answer, even if it has none."""
+
+    def prefer_fix(rows: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+        stands = pl.col("point").is_not_null() & ~pl.col("replaces_fixes")
+        own = {"area_id": geoids_of(rows["point"], tables), "source": "fix", "confidence": confidence, "radius_m": None}
+        return rows.with_columns(pl.when(stands).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
+
+    found = locate_points(answers.parcels, block_groups, settings, buckets)
+    return Pending(parcels.beside(answers.parcels, found), answers.make).then(prefer_fix)
 
 
 def _none_known(key: str) -> pl.DataFrame:

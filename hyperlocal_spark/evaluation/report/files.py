@@ -18,15 +18,10 @@ FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"  # With the 
 
 def claim_folder(out: str) -> None:
     """Refuses a folder that cannot be written, or in which a file of the user's would be replaced."""
-    try:
-        present = {entry.base_name for entry in storage.list_folder(out)}
-        if MARKER not in present and (taken := present & {PAGE, *(f"{name}.csv" for name in TABLES)}):
-            raise InputError(f"{out} holds a {min(taken)} that `evaluate` did not write. Give --out another folder.")
-        storage.write_bytes(f"{out}/{MARKER}", b"")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {out}: {error.strerror}. Give --out a folder that you may write to."
-        ) from None
+    taken = [name for name in (PAGE, *(f"{table}.csv" for table in TABLES)) if storage.is_file(f"{out}/{name}")]
+    if taken and not storage.is_file(f"{out}/{MARKER}"):
+        raise InputError(f"{out} holds a {min(taken)} that `evaluate` did not write. Give --out another folder.")
+    storage.mark_folder(out, MARKER)
 
 
 def write_files(out: str, page: str, tables: Mapping[str, pl.DataFrame]) -> None:

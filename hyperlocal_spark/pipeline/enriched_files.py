@@ -1,0 +1,64 @@
+"""The folder that `enrich` fills. Workers write its files from Arrow, several times as fast as Spark does from rows."""
+
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import polars as pl
+import pyarrow.parquet as pq
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from hyperlocal_spark import parcels, storage
+from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.parcels import Pending
+
+MARKER = "_hyperlocal_enriched"  # Only a folder that holds this is ever emptied.
+DRAFTS = "_drafts"
+SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"  # Where Spark looks for the types that Arrow lacks.
+THREADS = 16  # An object store moves a file by copying it.
+
+
+def require_own_folder(out: str) -> None:
+    names = {entry.base_name for entry in storage.list_folder(out)} if not storage.is_file(out) else {out}
+    if names and MARKER not in names:
+        raise InputError(f"{out} holds files that `enrich` did not write. Give --out a new or empty folder.")
+
+
+def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, int]:
+    """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole, or if there are none."""
+    storage.mark_folder(out, MARKER)
+    files, folder = storage.locate(out)
+    earlier = [entry.path for entry in storage.list_folder(out) if entry.is_file and "part-" in entry.base_name]
+    columns = to_arrow_schema(schema, prefers_large_types=True)
+
+    def write(rows: pl.DataFrame) -> pl.DataFrame:
+        name = f"part-{uuid.uuid4().hex}"  # Each attempt at a task has its own, and Spark reports only one.
+        table = rows.select(columns.names).to_arrow().cast(columns)
+        with pq.ParquetWriter(f"{folder}/{DRAFTS}/{name}", columns, files, store_schema=False) as writer:
+            writer.add_key_value_metadata({SPARK_SCHEMA: schema.json()})
+            writer.write_table(table)
+        return rows.select(name=pl.lit(name), rows=pl.len(), located=pl.col("geoid").count())
+
+    with _drafting(out), ThreadPoolExecutor(THREADS) as threads:
+        written = parcels.collect_rows(enriched.then(lambda rows, _: write(rows) if len(rows) else None))
+        if written.is_empty():
+            return {"rows": 0, "located": 0}
+        list(
+            threads.map(
+                lambda name: files.move(f"{folder}/{DRAFTS}/{name}", f"{folder}/{name}.parquet"), written["name"]
+            )
+        )
+        list(threads.map(files.delete_file, earlier))
+    return {name: sum(written[name]) for name in ("rows", "located")}
+
+
+@contextmanager
+def _drafting(out: str) -> Iterator[None]:
+    files, drafts = storage.locate(f"{out}/{DRAFTS}")
+    files.create_dir(drafts)
+    try:
+        yield
+    finally:
+        files.delete_dir(drafts)
