@@ -31,6 +31,7 @@ DEFAULTS = {
     "spark.shuffle.file.buffer": "1m",
     "spark.buffer.size": "1048576",  # Between the JVM and Python.
     "spark.sql.inMemoryColumnarStorage.compressed": "false",  # Hashes and coordinates do not compress.
+    "spark.sql.icu.caseMappings.enabled": "false",  # ICU first spends a second on its tables, and ids are ASCII.
     "spark.sql.join.preferSortMergeJoin": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
@@ -63,7 +64,10 @@ LOCAL_DEFAULTS = {
     "spark.sql.maxPlanStringLength": "2000",  # With no UI, nobody reads them.
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    "spark.shuffle.compress": "false",  # Nothing crosses a network.
+}
+# For any local master: nothing crosses a network.
+ONE_MACHINE_DEFAULTS = {
+    "spark.shuffle.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
     "spark.python.unix.domain.socket.enabled": str(os.name == "posix").lower(),
 }
@@ -81,7 +85,7 @@ def start_spark(properties: Mapping[str, object] | None = None) -> SparkSession:
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     SparkContext._ensure_initialized(conf=SparkConf().setAll(list((given if submitted else _local() | given).items())))
     conf = SparkConf()
-    for name, value in (DEFAULTS | given).items():
+    for name, value in (DEFAULTS | (ONE_MACHINE_DEFAULTS if _is_local(conf) else {}) | given).items():
         conf.setIfMissing(name, value)
     extensions = [*filter(None, (conf.get("spark.sql.extensions") or "").split(",")), *EXTENSIONS]
     conf.set("spark.sql.extensions", ",".join(dict.fromkeys(extensions)))
@@ -117,9 +121,13 @@ def _local() -> dict[str, str]:
     }
 
 
+def _is_local(conf: SparkConf) -> bool:
+    return (conf.get("spark.master") or "").startswith("local")
+
+
 def _use_bundle_in_place(conf: SparkConf) -> None:
     """A local master does not unpack the bundle's environment where its workers start; they can use the driver's."""
-    if (conf.get("spark.master") or "").startswith("local") and conf.get("spark.pyspark.python") == BUNDLE_PYTHON:
+    if _is_local(conf) and conf.get("spark.pyspark.python") == BUNDLE_PYTHON:
         os.environ["PYSPARK_PYTHON"] = conf.get("spark.pyspark.driver.python") or BUNDLE_PYTHON
         archives = (conf.get("spark.archives") or "").split(",")
         conf.set("spark.archives", ",".join(name for name in archives if not name.endswith("#environment")))

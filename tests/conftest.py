@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from hyperlocal_spark.cli import main
 from hyperlocal_spark.keys import Key
+from hyperlocal_spark.pipeline.demo import SMALL_JVM
 from hyperlocal_spark.session import start_spark
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -16,9 +17,7 @@ SECRET = "a secret for tests"
 
 @pytest.fixture(scope="session")
 def spark():
-    # Tests are too short for the optimising compiler to repay its time.
-    quick_jvm = "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
-    return start_spark({"spark.driver.memory": "3g", "spark.driver.extraJavaOptions": quick_jvm})
+    return start_spark(SMALL_JVM)
 
 
 @pytest.fixture(scope="session")

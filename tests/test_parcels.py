@@ -25,3 +25,11 @@ def test_a_step_sees_all_the_rows_of_a_key(spark):
     )
     counted = parcels.exchange(packed, lambda tables: [Shipment("counts", tables["keys"].group_by("key").len())], 4)
     assert sorted(parcels.unpack(counted, "key long, len long").collect()) == [(key, 100) for key in range(10)]
+
+
+def test_parcels_that_were_gathered_apart_meet_by_bucket(spark):
+    keys = spark.range(0, 1000, numPartitions=3).selectExpr("id % 10 AS key")
+    left, right = (parcels.gather(parcels.pack_as(keys, name, pl.col("key"), 4), 4) for name in ("left", "right"))
+    pairs = parcels.Pending(parcels.beside(left, right), lambda tables: tables["left"].join(tables["right"], "key"))
+    counted = parcels.collect_rows(pairs.then(lambda rows, _: rows.group_by("key").len()))
+    assert sorted(counted.rows()) == [(key, 100 * 100) for key in range(10)]

@@ -62,7 +62,7 @@ def read_cores(block_groups: pa.Table) -> Cores:
 
 
 def find_cores(pieces: pa.ChunkedArray) -> pa.ListArray:
-    """For each list of pieces, in order of GEOID: the `tile`, the `cell`, and a bit for each of the core's `squares`."""
+    """Each block group's core, as `tile`, `cell` and a bit for each of the `squares`. They come in order of GEOID."""
     flat = pl.Series(pc.list_flatten(pieces)).struct.unnest().select("tile", "cell", "shape")
     flat = flat.with_columns(group=pl.Series(pc.list_parent_indices(pieces))).sort("cell", "group")
     numbered = flat.with_columns(number=pl.col("cell").rle_id().cast(pl.Int64))
@@ -79,7 +79,7 @@ def _cores_of_cells(pieces: pl.DataFrame) -> pl.DataFrame:
 
     shapes, ids = shapely.from_wkb(pieces["shape"].to_numpy()), pieces["cell"].to_numpy()
     cell = pieces["number"].to_numpy() % CELLS_AT_ONCE
-    scale, corner = 2.0 ** (level_of(ids) + SPLITS)[:, None], place_of(ids) * SIDE
+    scale, corner = (SIDE << level_of(ids))[:, None], place_of(ids) * SIDE
     side_by_side = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
     patches, _ = ndimage.label(~_touched(shapes, scale, corner, cell), side_by_side)
 
@@ -100,12 +100,13 @@ def _cores_of_cells(pieces: pl.DataFrame) -> pl.DataFrame:
     return owning.select("group", "tile", "cell", squares=squares)
 
 
-def _touched(shapes: NDArray, scale: NDArray[np.float64], corner: Ints, cell: Ints) -> NDArray[np.bool_]:
+def _touched(shapes: NDArray, scale: Ints, corner: Ints, cell: Ints) -> NDArray[np.bool_]:
     """By cell, row and column: whether a border may touch the square."""
     rings, piece = shapely.get_rings(shapes, return_index=True)
     xy, ring = shapely.get_coordinates(rings, return_index=True)
     in_squares = shapely.linestrings(xy * scale[piece[ring]] - corner[piece[ring]], indices=ring)
-    lines, ring = shapely.get_parts(shapely.clip_by_rect(in_squares, -0.5, -0.5, SIDE + 0.5, SIDE + 0.5), True)
+    near_the_cell = shapely.clip_by_rect(in_squares, -0.5, -0.5, SIDE + 0.5, SIDE + 0.5)
+    lines, ring = shapely.get_parts(near_the_cell, return_index=True)
     # A step this short lies within the squares at the corners of its box.
     xy, line = shapely.get_coordinates(shapely.segmentize(lines, 1 - 3 * GRACE), return_index=True)
     step = np.flatnonzero(line[1:] == line[:-1])

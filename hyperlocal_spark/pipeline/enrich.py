@@ -30,9 +30,8 @@ from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import mark_truncated
 from hyperlocal_spark.ingest.tables import named
 from hyperlocal_spark.keys import Key
-from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.parcels import Pending, Shipment
-from hyperlocal_spark.pipeline.enriched_files import replace_files, require_own_folder
+from hyperlocal_spark.pipeline.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.pipeline.requests import make_keying, working_on
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.settings import Settings
@@ -45,7 +44,6 @@ ADDED = StructType(
     [StructField(name, StringType()) for name in ("geoid", "level", "area_id", "location_source")]
     + [StructField(name, DoubleType()) for name in ("confidence", "radius_m")]
 )
-OUTSIDE_THE_DAY = range(Outcome.TOO_LONG, Outcome.BEFORE_MIDNIGHT + 1)
 USABLE = pl.col("outcome") == Outcome.USED  # Any other row gets no keys and no point, and so matches nothing.
 CARRIED = pl.col("ssp", "^carried_.*$")
 BY_IP = pl.col("ip_key").fill_null(pl.int_range(pl.len()))
@@ -63,16 +61,14 @@ def enrich_day(
     lookup_only: bool = False,
 ) -> tuple[Pending, StructType]:
     """One row for each of the day's log rows, and their schema. A row that the run could not use has no answer."""
-    warehouse.require_key(key)
-    warehouse.require_keying(describe_keying(key.secret, settings.logs.upstream_hash))
+    warehouse.require_same_keys(key, settings.logs.upstream_hash)
     record = _day_of_lookup(warehouse, day) if lookup_only else warehouse.day(day)
     if clashing := [name for name in keep if name.lower() in ADDED.names]:
         raise InputError(f"--keep {clashing[0]} clashes with a column of the answer. Leave it out, or rename it.")
     keep = list({name.lower(): name for name in keep if name.lower() not in ALWAYS_KEPT}.values())
-    screened = logs.read(keep).where(~F.col("outcome").isin(*OUTSIDE_THE_DAY))
     # Under names that no working column has. `ssp` is one of those already.
     carried = {f"carried_{index}": name for index, name in enumerate(["request_id", "ts", *keep])}
-    rows = screened.select(
+    rows = logs.read(keep).select(
         *columns_to_key(day, record.method == "robust" and not lookup_only),
         *(named(name).alias(alias) for alias, name in carried.items()),
     )
@@ -105,8 +101,8 @@ def write_enriched(
     **options: Any,
 ) -> dict[str, int]:
     """Writes `enrich_day` as Parquet, and counts the `rows` and those `located`."""
-    require_own_folder(out)
     found = find_logs(spark, logs, day, settings)
+    claim_folder(out)
     with working_on(spark, found), stage(f"Enriching the logs of {day}"), reading_logs():
         counts = replace_files(out, *enrich_day(spark, day, found, warehouse, key, settings, **options))
     if not counts["rows"]:
@@ -147,7 +143,9 @@ def _ask_of_the_day(
 
 
 def _key(chunk: pa.Table, record: DayRecord, keying: Keying) -> pl.DataFrame:
-    return mark_truncated(key_rows(chunk, keying), tuple(map(tuple, record.details["truncating"])))
+    """The day's rows. Spark would screen each row twice to filter it."""
+    keyed = key_rows(chunk, keying).filter(~pl.col("outcome").is_between(Outcome.TOO_LONG, Outcome.BEFORE_MIDNIGHT))
+    return mark_truncated(keyed, tuple(map(tuple, record.details["truncating"])))
 
 
 def _added() -> list[pl.Expr]:

@@ -20,15 +20,14 @@ SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"  # Where Spark looks 
 THREADS = 16  # An object store moves a file by copying it.
 
 
-def require_own_folder(out: str) -> None:
-    names = {entry.base_name for entry in storage.list_folder(out)} if not storage.is_file(out) else {out}
-    if names and MARKER not in names:
+def claim_folder(out: str) -> None:
+    if storage.is_file(out) or (storage.list_folder(out) and not storage.is_file(f"{out}/{MARKER}")):
         raise InputError(f"{out} holds files that `enrich` did not write. Give --out a new or empty folder.")
+    storage.mark_folder(out, MARKER)
 
 
 def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, int]:
     """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole, or if there are none."""
-    storage.mark_folder(out, MARKER)
     files, folder = storage.locate(out)
     earlier = [entry.path for entry in storage.list_folder(out) if entry.is_file and "part-" in entry.base_name]
     columns = to_arrow_schema(schema, prefers_large_types=True)

@@ -14,7 +14,6 @@ from hyperlocal_spark.evaluation.report.files import claim_folder, write_files
 from hyperlocal_spark.evaluation.report.page import render_page
 from hyperlocal_spark.ingest.logs import find_logs
 from hyperlocal_spark.keys import Key
-from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.pipeline.requests import (
     BOUNDS,
     make_keying,
@@ -46,8 +45,7 @@ def evaluate_day(
     # Whatever method is in daily use, the requests are read with all that `robust` needs.
     settings = settings.model_copy(update={"inference": settings.inference.model_copy(update={"method": "robust"})})
     warehouse.require_existing()
-    warehouse.require_key(key)
-    warehouse.require_keying(describe_keying(key.secret, settings.logs.upstream_hash))
+    warehouse.require_same_keys(key, settings.logs.upstream_hash)
     outlines = warehouse.block_groups_arrow([*CENTROIDS, *BOUNDS])
     centroids = pl.DataFrame(outlines.select(CENTROIDS))
     database = load_incumbent(incumbent) if incumbent else None

@@ -10,7 +10,6 @@ from hyperlocal_spark.evaluation.explanation import Explainer
 from hyperlocal_spark.ingest.addresses import address_keys
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.keys import Key
-from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import Logs
 from hyperlocal_spark.warehouse import DayRecord, Warehouse, tables
@@ -20,7 +19,6 @@ HEADING_WIDTH, LINE_WIDTH = 13, 110
 
 def explain_ip(ip: str, day: date, warehouse: Warehouse, key: Key, settings: Settings) -> str:
     """The text never repeats `ip`."""
-    warehouse.require_key(key)
     record = warehouse.day(day)
     ip_key, prefix_key = _keys(ip, record, warehouse, key, settings)
     prefix = "" if prefix_key is None else f", in the prefix with key {prefix_key},"
@@ -35,7 +33,7 @@ def explain_ip(ip: str, day: date, warehouse: Warehouse, key: Key, settings: Set
 def _keys(ip: str, record: DayRecord, warehouse: Warehouse, key: Key, settings: Settings) -> tuple[int, int | None]:
     recorded = Logs.model_validate(record.settings["logs"])
     upstream_hash = settings.logs.upstream_hash or recorded.upstream_hash
-    warehouse.require_keying(describe_keying(key.secret, upstream_hash))
+    warehouse.require_same_keys(key, upstream_hash)
     found = address_keys([ip], key, upstream_hash).row(0, named=True)
     if found["outcome"] == Outcome.BAD_IP and any(source.ips == "hashed" for source in (recorded, *recorded.sources)):
         found = address_keys([ip], key, hashed=True).row(0, named=True)

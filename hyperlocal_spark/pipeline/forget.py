@@ -13,7 +13,6 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.addresses import address_keys
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.keys import Key
-from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import IP_FORMS
@@ -42,9 +41,7 @@ def forget(
 ) -> tuple[Erased, Trace]:
     """Erases `ips`, and the IPs that `devices` used in the logs of `days`: by default, all that left a trace."""
     warehouse.require_existing()
-    fingerprint = key.fingerprint
-    warehouse.require_key(fingerprint)
-    warehouse.require_keying(describe_keying(key.secret, settings.logs.upstream_hash))
+    warehouse.require_same_keys(key, settings.logs.upstream_hash)
     ip_keys = _given_keys(ips, key, settings)
     with warehouse.writer() as writer:
         trace = Trace()
@@ -52,7 +49,7 @@ def forget(
             with stage("Tracing the devices through the logs"):
                 trace = _trace(devices, logs, days or _remembered_days(warehouse, settings), key, settings)
         with stage("Erasing"):
-            return erase(writer, fingerprint, ip_keys, trace.device_keys, trace.ip_keys), trace
+            return erase(writer, key.fingerprint, ip_keys, trace.device_keys, trace.ip_keys), trace
 
 
 def _given_keys(ips: Sequence[str], key: Key, settings: Settings) -> set[int]:

@@ -42,7 +42,7 @@ def run_days(
     prune: bool = True,
 ) -> Iterator[DayRecord]:
     """Publishes each day in turn. With `resume`, passes over those that the same inputs have already published."""
-    warehouse.require_key(key)
+    warehouse.require_same_keys(key, settings.logs.upstream_hash)
     with warehouse.writer() as writer:
         keying = make_keying(key, settings, warehouse)
         new_boundaries = boundaries_to_store(boundaries, warehouse) if boundaries else None

@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.keys import Key
+from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.progress import log
+from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse.days import DayRecord, Ledger, Status, resting_on
 from hyperlocal_spark.warehouse.delta import StoredTable
@@ -129,19 +131,20 @@ class Warehouse:
             return None
         return stored.dataset(files[:1]).head(1, columns=["vintage"])["vintage"][0].as_py()
 
-    def require_key(self, key: Key | str) -> None:
-        """Refuses a secret, or its fingerprint, other than the one that the warehouse's keys were made with."""
-        used = {record.key_fingerprint for record in self.days() if record.serving}
-        used.update(self.stored(FORGOTTEN).read()["key_fingerprint"].unique().to_pylist())
-        if used and used != {key if isinstance(key, str) else key.fingerprint}:
+    def require_same_keys(self, key: Key, upstream_hash: UpstreamHash | None) -> None:
+        self.require_keying(key.fingerprint, describe_keying(key.secret, upstream_hash))
+
+    def require_keying(self, fingerprint: str, keying: Mapping[str, Any]) -> None:
+        """Refuses another secret, upstream hash or salt than the warehouse's keys were made with."""
+        serving = [record for record in self.days() if record.serving]
+        secrets = {record.key_fingerprint for record in serving}
+        secrets.update(self.stored(FORGOTTEN).read()["key_fingerprint"].unique().to_pylist())
+        if secrets and secrets != {fingerprint}:
             raise InputError(
-                f"{self.uri} was made with another secret (fingerprint {min(used)}), so no key would match. "
+                f"{self.uri} was made with another secret (fingerprint {min(secrets)}), so no key would match. "
                 "Give that secret; to change it, backfill into a new warehouse."
             )
-
-    def require_keying(self, keying: Mapping[str, Any]) -> None:
-        """Another upstream hash or salt changes every key, as another secret does."""
-        used = next((record.keying for record in self.days() if record.serving and record.keying), None)
+        used = next((record.keying for record in serving if record.keying), None)
         if used and keying and used != keying:
             raise InputError(
                 f"{self.uri} was made with another upstream hash or salt, so no key would match. "

@@ -64,8 +64,7 @@ class Writer:
 
     def publish(self, result: DayResult, gate: Gate, force: bool = False) -> DayRecord:
         """Replaces the day, or raises DayHeld and leaves whatever served before."""
-        self.warehouse.require_key(result.key_fingerprint)
-        self.warehouse.require_keying(result.keying)
+        self.warehouse.require_keying(result.key_fingerprint, result.keying)
         with self.change() as ledger:
             recent = ledger.serving_before(result.day)[-gate.recent_days :]
             metrics: dict[str, Any] = {"funnel": quality.measure_funnel(result.funnel)}

@@ -6,12 +6,7 @@ from hypothesis import strategies as st
 from hyperlocal_spark.earth import METRES_PER_DEGREE
 from hyperlocal_spark.geography.grid import OVERLAP_M, TILE_LEVEL, cell_id
 from hyperlocal_spark.geography.pieces import cut_into_pieces
-
-
-def star(rng, centre, size, vertices):
-    angles = np.sort(rng.uniform(0, 2 * np.pi, vertices))
-    ring = centre + size * rng.uniform(0.2, 1, (vertices, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
-    return shapely.make_valid(shapely.Polygon(ring), method="structure")
+from tests.geography.shapes import star
 
 
 @given(

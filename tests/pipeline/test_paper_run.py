@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from hyperlocal_spark import api
+from hyperlocal_spark import api, parcels
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import CELL, DAY, bid, geoid, inside, save_grid, save_logs
 
@@ -25,6 +25,8 @@ BIDS = {
     "offshore": [bid("f", "23.0.5.1", 0, (39.5, -70.5)), bid("f", "23.0.5.2", 5)],
     "cellular": [bid("g", "23.0.6.1", 0, inside(6, 6)), bid("g", "23.0.6.2", 5, connection_type=6)],
     "own fix": [bid("h", "23.0.7.1", 0, inside(7, 7), connection_type=6)],
+    "own fix on a border": [bid("l", "23.0.7.2", 0, (inside(4, 0)[0], -74 + 5 * CELL), connection_type=6)],
+    "own fix offshore": [bid("m", "23.0.7.3", 0, (39.5, -70.5), connection_type=6)],
     "opted out": [bid("i", "23.0.0.1", 0, inside(0, 0), lmt=1)],
     "bad address": [bid("j", "nonsense", 0)],
 }
@@ -61,6 +63,8 @@ def contents(folder):
         ("offshore", None, None),
         ("cellular", geoid(6, 6), "inferred"),
         ("own fix", geoid(7, 7), "fix"),
+        ("own fix on a border", geoid(4, 4), "fix"),
+        ("own fix offshore", None, None),
         ("opted out", None, None),
         ("bad address", None, None),
     ],
@@ -74,19 +78,25 @@ def test_enrich_has_each_row_of_the_day_once(enriched):
     assert sorted(int(row.request_id) for row in enriched) == list(range(len(ROWS)))
 
 
-def test_kept_columns_of_any_type_come_through_unchanged(spark, key, folder, tmp_path):
+def test_kept_columns_of_any_type_come_through_unchanged(spark, key, folder, hyperlocal, tmp_path):
     extras = {
         "price": "CAST(1.25 AS decimal(6, 3))",
         "tags": "map('a', array(1))",
         "imp": "array(struct(1 AS w))",
         "on": "DATE'2026-01-02'",
+        "clock": "TIMESTAMP_NTZ'2026-01-02 03:04:05'",
+        "raw": "X'00ff'",
     }
     logs = spark.read.parquet(str(folder / "logs")).selectExpr(
         "*", *(f"{sql} AS `{name}`" for name, sql in extras.items())
     )
     logs.write.parquet(str(tmp_path / "logs"))
     kept = api.enrich_day(spark, DAY, tmp_path / "logs", folder / "w", key, keep=list(extras))
+    arguments = ("--logs", tmp_path / "logs", "--warehouse", folder / "w", "--out", tmp_path / "out")
+    assert hyperlocal("enrich", "--date", DAY, *arguments, "--keep", ",".join(extras))[0] == 0
+    written = spark.read.parquet(str(tmp_path / "out"))
     assert kept.select(*extras).first() == logs.select(*extras).first()
+    assert (written.dtypes, written.sort("request_id").collect()) == (kept.dtypes, kept.sort("request_id").collect())
 
 
 def test_enrich_refuses_an_upstream_hash_that_the_day_did_not_run_with(spark, key, folder):
@@ -114,6 +124,34 @@ def test_a_bidder_gets_yesterdays_fixed_ips_and_enrich_replaces_its_own_output(f
         arguments = ("--logs", folder / "logs", "--warehouse", folder / "w", "--out", tmp_path, "--lookup-only")
         assert hyperlocal("enrich", "--date", DAY + timedelta(1), *arguments)[0] == 0
     assert pq.read_table(tmp_path)["geoid"].to_pylist() == [geoid(0, 0)]
+
+
+def test_a_failed_enrich_leaves_the_earlier_output_and_nothing_else(folder, hyperlocal, tmp_path, monkeypatch):
+    def enrich(logs):
+        return hyperlocal(
+            "enrich", "--date", DAY, "--logs", logs, "--warehouse", folder / "w", "--out", tmp_path / "out"
+        )
+
+    def write_then_fail(pending):
+        collect_rows(pending)
+        raise OSError("The last task found the disk full.")
+
+    assert enrich(folder / "logs")[0] == 0
+    before, collect_rows = contents(tmp_path / "out"), parcels.collect_rows
+    code, _, message = enrich(save_logs(tmp_path / "later", [bid("k", "23.0.0.1", 60, day=DAY + timedelta(1))]))
+    assert (code, "hold no rows" in message) == (2, True)
+    monkeypatch.setattr(parcels, "collect_rows", write_then_fail)
+    with pytest.raises(OSError, match="disk full"):
+        enrich(folder / "logs")
+    assert contents(tmp_path / "out") == before
+
+
+def test_enrich_places_own_fixes_by_the_rule_that_the_day_ran_with(spark, key, folder, tmp_path):
+    just_offshore = (inside(0, 0)[0], -74 - CELL / 10)
+    logs = save_logs(tmp_path / "logs", [bid("a", "23.0.0.1", 0, just_offshore, connection_type=6)])
+    settings = api.load_settings(overrides=["inference.method=paper-min-iat", "geography.assign=centroid"])
+    api.run_day(spark, DAY, logs, tmp_path / "w", key, settings, boundaries=[folder / "grid.parquet"], force=True)
+    assert api.enrich_day(spark, DAY, logs, tmp_path / "w", key).first().geoid == geoid(0, 0)
 
 
 def test_enrich_leaves_a_folder_of_other_files_alone(folder, hyperlocal):

@@ -152,7 +152,7 @@ def leaks_in(content, identifiers):
     return (words & identifiers) | {form for form in (*secret_forms(), b"the-s3-password") if form in content}
 
 
-def test_a_day_runs_exports_and_forgets_on_the_cluster_and_leaks_nothing(cluster, bucket, town):
+def test_a_day_runs_enriches_exports_and_forgets_on_the_cluster_and_leaks_nothing(cluster, bucket, town):
     warehouse = Warehouse(f"{bucket}/warehouse")
     logs = pq.read_table(town.logs_of(october(1)))
     cluster.run("run", *run_arguments(bucket, 1, warehouse), "--boundaries", town.boundaries)
@@ -164,6 +164,13 @@ def test_a_day_runs_exports_and_forgets_on_the_cluster_and_leaks_nothing(cluster
     assert len(set(re.findall(r'"SparkListenerTaskEnd".*?"Executor ID":"(\d+)"', events))) == 2
     assert '"spark.databricks.delta.snapshotPartitions":"1"' in events
 
+    for _ in range(2):
+        cluster.run("enrich", *run_arguments(bucket, 1, warehouse), "--out", f"{bucket}/enriched")
+    files, path = storage.locate(f"{bucket}/enriched")
+    enriched = pq.read_table(path, filesystem=files)
+    assert sorted(enriched["request_id"].to_pylist()) == sorted(logs["request_id"].to_pylist())
+    assert enriched["geoid"].null_count < len(logs) / 2
+
     (cluster.folder / "devices").write_text(logs["nuid"].drop_null()[0].as_py())
     forget = ("--devices-from", cluster.folder / "devices", *run_arguments(bucket, 1, warehouse))
     cluster.run("forget", *forget)
@@ -173,7 +180,7 @@ def test_a_day_runs_exports_and_forgets_on_the_cluster_and_leaks_nothing(cluster
     assert leaks_in(repr(logs.slice(0, 1).to_pylist()).encode(), identifiers)  # The search can find something.
     kept = ("*.log", "events/**/events*", "worker*/*/*/stderr", "worker*/*/*/stdout")
     searched = {str(path): path.read_bytes() for pattern in kept for path in cluster.folder.glob(pattern)}
-    for folder in (warehouse.uri, f"{bucket}/exports"):
+    for folder in (warehouse.uri, f"{bucket}/exports", f"{bucket}/enriched"):
         for entry in filter(lambda entry: entry.is_file, storage.list_folder(folder, recursive=True)):
             content = storage.read_bytes(f"s3a://{entry.path}")
             is_parquet = entry.extension == "parquet"

@@ -112,7 +112,7 @@ def test_another_secret_salt_or_vintage_is_refused(warehouse):
     publish(warehouse, 1)
     before = files_under(warehouse.uri)
     with pytest.raises(InputError, match="another secret"):
-        warehouse.require_key(Key(b"another"))
+        warehouse.require_same_keys(Key(b"another"), None)
     with pytest.raises(InputError, match="another upstream hash"):
         publish(warehouse, result(2, keying=describe_keying(KEY.secret, UpstreamHash("md5", b"salt"))))
     with pytest.raises(InputError, match="vintage 2020"), warehouse.writer() as writer:
