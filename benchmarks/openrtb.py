@@ -1,6 +1,8 @@
 """Gzipped OpenRTB for the benchmark: `write FLAT OUT` makes it from flat Parquet; `parse OUT` is a bare Spark read."""
 
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 REQUEST = """
@@ -16,19 +18,23 @@ REQUEST = """
     FROM flat"""
 FIELDS = """
     ts long, ssp string, request struct<
+        id: string, app: struct<bundle: string>,
         device: struct<ip: string, ifa: string, connectiontype: int, lmt: int,
-                       geo: struct<lat: double, lon: double, country: string>>,
+                       geo: struct<lat: double, lon: double, type: int, accuracy: int, lastfix: int, country: string>>,
         regs: struct<coppa: int, us_privacy: string>>"""
 
 
 def write(flat: str, out: str) -> None:
     import duckdb
 
-    db = duckdb.connect()
+    def convert(file: Path) -> None:
+        with duckdb.connect(config={"threads": 1}) as db:
+            db.read_parquet(str(file)).create_view("flat")
+            db.execute(f"COPY ({REQUEST}) TO ? (FORMAT json, COMPRESSION gzip)", [f"{out}/{file.stem}.jsonl.gz"])
+
     Path(out).mkdir(parents=True, exist_ok=True)
-    for file in Path(flat).glob("*.parquet"):
-        db.read_parquet(str(file)).create_view("flat")
-        db.execute(f"COPY ({REQUEST}) TO ? (FORMAT json, COMPRESSION gzip)", [f"{out}/{file.stem}.jsonl.gz"])
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(convert, Path(flat).glob("*.parquet")))
 
 
 def parse(folder: str) -> None:

@@ -1,11 +1,6 @@
-"""Times whole processes, one after another, and prints the ratios of docs/speed.md. Run it on an idle machine.
-
-FOLDER holds `big/logs/DATE` for two days, `small/logs/DATE` for the first, and `boundaries.parquet`. What is missing
-is simulated. Times are kept in FOLDER/times.json, so that cases can be run again by name.
-"""
+"""Times whole processes, one after another, and prints the figures of docs/speed.md. Run it on an idle machine."""
 
 import argparse
-import json
 import os
 import secrets
 import shutil
@@ -13,47 +8,67 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from hyperlocal_spark.simulation.town import write_town
+import inputs
+from inputs import BOUNDARIES, DENSE, FIRST, HERE, HOT_IP, SECOND
 
-FIRST, SECOND = date(2026, 10, 1), date(2026, 10, 2)
-HERE = Path(__file__).absolute().parent
-HYPERLOCAL = str(Path(sys.executable).with_name("hyperlocal"))
-BOUNDARIES = "boundaries.parquet"
+from hyperlocal_spark.jars import fetch_jars
 
-
-def run(logs: str, warehouse: str, method: str, day: date = FIRST) -> list[str]:
-    arguments = ["--date", str(day), "--logs", f"{logs}/logs/{{date}}", "--warehouse", f"out/{warehouse}"]
-    return [HYPERLOCAL, "run", *arguments, "--method", method]
+HYPERLOCAL = [str(Path(sys.executable).with_name("hyperlocal"))]
+PAPER, ROBUST = ("--method", "paper-min-iat"), ("--method", "robust")
+WAREHOUSES = ("paper", "submitted", "openrtb", "robust", "small-paper", "small-robust", *inputs.SKEWS)
 
 
-def enrich(warehouse: str, day: date) -> list[str]:
-    arguments = ["--date", str(day), "--logs", "big/logs/{date}", "--warehouse", f"out/{warehouse}"]
-    return [HYPERLOCAL, "enrich", *arguments, "--out", "out/enriched"]
+def daily(logs: str, warehouse: str, day: date = FIRST) -> list[str]:
+    return ["--date", str(day), "--logs", f"{logs}/logs/{{date}}", "--warehouse", f"out/{warehouse}"]
+
+
+def run(logs: str, warehouse: str, method: tuple[str, str], day: date = FIRST) -> list[str]:
+    return [*HYPERLOCAL, "run", *daily(logs, warehouse, day), *method]
+
+
+def enrich(logs: str, warehouse: str, day: date = FIRST) -> list[str]:
+    return [*HYPERLOCAL, "enrich", *daily(logs, warehouse, day), "--out", "out/scratch"]
+
+
+def submit(job: str) -> list[str]:
+    options = ["--master", "local[*]", "--driver-memory", "8g", "--jars", ",".join(map(str, fetch_jars()))]
+    options += ["--properties-file", str(HERE.parent / "conf/spark-defaults.conf")]
+    return ["spark-submit", *options, str(HERE.parent / "jobs" / f"{job}.py")]
 
 
 def peer(logs: str, engine: str) -> list[str]:
-    arguments = [f"{logs}/logs/{FIRST}", f"out/{engine}", "--boundaries", BOUNDARIES, "--engine", engine]
+    arguments = [f"{logs}/logs/{FIRST}", "out/scratch", "--boundaries", BOUNDARIES, "--engine", engine]
     return [sys.executable, str(HERE / "sql_peer.py"), *arguments]
 
 
 CASES = {
     "spark-sql": peer("big", "spark"),
     "duckdb": peer("big", "duckdb"),
-    "paper": run("big", "paper", "paper-min-iat"),
-    "paper-enrich": enrich("paper", FIRST),
-    "robust-first": run("big", "robust", "robust"),
-    "robust": run("big", "robust", "robust", SECOND),
-    "robust-enrich": enrich("robust", SECOND),
+    "paper": run("big", "paper", PAPER),
+    "paper-enrich": enrich("big", "paper"),
+    "submitted": [*submit("run"), *daily("big", "submitted"), *PAPER],
+    "bare-parse": [sys.executable, str(HERE / "openrtb.py"), "parse", f"openrtb/logs/{FIRST}"],
+    "openrtb": run("openrtb", "openrtb", PAPER),
+    "robust-first": run("big", "robust", ROBUST),
+    "robust": run("big", "robust", ROBUST, SECOND),
+    "robust-enrich": enrich("big", "robust", SECOND),
+    "dense-load": [*HYPERLOCAL, "boundaries", "load", DENSE, "--warehouse", "out/dense"],
+    "dense": run("big", "dense", PAPER),
     "small-spark-sql": peer("small", "spark"),
     "small-duckdb": peer("small", "duckdb"),
-    "small-paper": run("small", "small", "paper-min-iat"),
-    "small-openrtb": run("openrtb", "openrtb", "paper-min-iat"),
-    "small-parse": [sys.executable, str(HERE / "openrtb.py"), "parse", f"openrtb/logs/{FIRST}"],
-    "demo": [HYPERLOCAL, "demo", "--out", "out/demo"],
-    "help": [HYPERLOCAL, "--help"],
+    "small-paper": run("small", "small-paper", PAPER),
+    "small-robust": run("small", "small-robust", ROBUST),
+    "small-enrich": enrich("small", "small-robust"),
+    **{name: run(name, name, ROBUST) for name in inputs.SKEWS},
+    "evaluate": [*HYPERLOCAL, "evaluate", *daily("small", "small-robust"), "--out", "out/scratch"],
+    "explain": [*HYPERLOCAL, "explain", HOT_IP, "--date", str(FIRST), "--warehouse", "out/hot-ip"],
+    "demo": [*HYPERLOCAL, "demo", "--out", "out/scratch"],
+    "help": [*HYPERLOCAL, "--help"],
+    "wrong-setting": [*run("small", "paper", PAPER), "--set", "graph.radius=1"],
 }
 RATIOS: dict[str, Callable[[dict[str, float]], float]] = {
     "Spark SQL / paper": lambda s: s["spark-sql"] / s["paper"],
@@ -61,60 +76,53 @@ RATIOS: dict[str, Callable[[dict[str, float]], float]] = {
     "paper / DuckDB": lambda s: s["paper"] / s["duckdb"],
     "enrich / run, paper": lambda s: s["paper-enrich"] / s["paper"],
     "enrich / run, robust": lambda s: s["robust-enrich"] / s["robust"],
-    "big / small": lambda s: s["paper"] / s["small-paper"],
-    "(OpenRTB - Parquet) / bare parse": lambda s: (s["small-openrtb"] - s["small-paper"]) / s["small-parse"],
+    "(OpenRTB - Parquet) / bare parse": lambda s: (s["openrtb"] - s["paper"]) / s["bare-parse"],
+    "big / small, paper": lambda s: s["paper"] / s["small-paper"],
+    "big / small, robust": lambda s: s["robust-first"] / s["small-robust"],
 }
 
 
-def prepare(people: int) -> None:
-    """Each warehouse starts with the block groups loaded."""
-    given = Path(BOUNDARIES) if Path(BOUNDARIES).exists() else None
-    if not Path("big").exists():
-        town = write_town(Path("big"), [FIRST, SECOND], people, boundaries=given)
-        given = given or shutil.copy(town.boundaries, Path(BOUNDARIES))
-    if not Path("small").exists():
-        write_town(Path("small"), [FIRST], people // 10, boundaries=given)
-    if not Path("openrtb").exists():
-        command = [sys.executable, HERE / "openrtb.py", "write", f"small/logs/{FIRST}", f"openrtb/logs/{FIRST}"]
-        subprocess.run(command, check=True)
-    if not Path("out/loaded").exists():
-        subprocess.run([HYPERLOCAL, "boundaries", "load", BOUNDARIES, "--warehouse", "out/loaded"], check=True)
-        Path("out/key").write_text(secrets.token_hex(32))
-    for warehouse in ("paper", "robust", "small", "openrtb"):
-        if not Path("out", warehouse).exists():
-            shutil.copytree("out/loaded", f"out/{warehouse}")
-    os.environ["HYPERLOCAL_KEY"] = Path("out/key").read_text()
+def make_warehouses() -> None:
+    """Each is new, with the block groups loaded."""
+    shutil.rmtree("out", ignore_errors=True)
+    subprocess.run([*HYPERLOCAL, "boundaries", "load", BOUNDARIES, "--warehouse", "out/loaded"], check=True)
+    for warehouse in WAREHOUSES:
+        shutil.copytree("out/loaded", f"out/{warehouse}", copy_function=os.link)
 
 
 def measure(name: str) -> float:
-    command = CASES[name]
     with Path(f"out/{name}.log").open("w") as log:
         start = time.perf_counter()
-        subprocess.run(command, stdout=log, stderr=log, check=True)
-        return round(time.perf_counter() - start, 2)
+        code = subprocess.run(CASES[name], stdout=log, stderr=log).returncode
+        seconds = time.perf_counter() - start
+    if code != (2 if name == "wrong-setting" else 0):
+        sys.exit(f"{name} exited with {code}. See {Path(log.name).absolute()}.")
+    shutil.rmtree("out/scratch", ignore_errors=True)
+    return seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=inputs.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="for the inputs; its out/ is emptied")
     parser.add_argument("--people", type=int, default=2_200_000, help="about 20 requests each a day")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="some need an earlier one's day")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.folder)
-    prepare(arguments.people)
+    os.environ["HYPERLOCAL_KEY"] = secrets.token_hex(32)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    inputs.make_inputs(arguments.people)
+    make_warehouses()
 
-    kept = Path("times.json")
-    seconds = json.loads(kept.read_text()) if kept.exists() else {}
+    seconds = {}
     for name in arguments.cases:
         seconds[name] = measure(name)
-        kept.write_text(json.dumps(seconds, indent=2))
         print(f"{name:34}{seconds[name]:8.1f} s", flush=True)
     for name, ratio in RATIOS.items():
-        try:
+        with suppress(KeyError):  # One of its cases was left out.
             print(f"{name:34}{ratio(seconds):8.2f}")
-        except KeyError as missing:
-            print(f"{name:34}needs the case {missing}")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ into buckets by a key, so a step sees all the rows of a device or an IP, and nev
 import gc
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 from zipimport import zipimporter
 
@@ -66,7 +68,8 @@ def pack(rows: DataFrame, step: Callable[[pa.Table], Iterable[Shipment]], bucket
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         _spare_next_task()
         for chunk in _chunks(batches):
-            yield from (_wrap(shipment, buckets) for shipment in step(chunk))
+            for shipment in step(chunk):
+                yield from _wrap(shipment, buckets)
 
     return rows.mapInArrow(run, SCHEMA)
 
@@ -83,7 +86,8 @@ def transform(parcels: DataFrame, step: Step, buckets: int, whole: bool = True) 
         _spare_next_task()
         for group in [batches] if whole else (chunk.to_batches() for chunk in _chunks(batches)):
             if tables := _unwrap(group):
-                yield from (_wrap(shipment, buckets) for shipment in step(tables))
+                for shipment in step(tables):
+                    yield from _wrap(shipment, buckets)
 
     return parcels.mapInArrow(run, SCHEMA)
 
@@ -195,24 +199,34 @@ def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def _wrap(shipment: Shipment, buckets: int) -> pa.RecordBatch:
-    """One parcel for each bucket. Empty ones go too, so that every step finds every table, with its columns."""
+def _wrap(shipment: Shipment, buckets: int) -> Iterator[pa.RecordBatch]:
+    """Batches of about `BYTES_PER_BATCH`. Each bucket gets a parcel, so that every step finds every table."""
     name, rows, by = shipment
     task = TaskContext.get()
-    sizes, numbers = np.array([len(rows)]), np.array([task.partitionId() % buckets if task else 0])
+    sizes = {task.partitionId() % buckets if task else 0: len(rows)}
     if by is not None and buckets > 1:
         bucket = rows.with_columns(_bucket=by % buckets)["_bucket"].to_numpy().astype(np.min_scalar_type(buckets))
-        rows, sizes = rows.gather(np.argsort(bucket, kind="stable")), np.bincount(bucket, minlength=buckets)
-        numbers = np.arange(buckets)
-    table = rows.rechunk().to_arrow(
-        compat_level=pl.CompatLevel.oldest()
-    )  # A slice of the newest strings drags all the rest along.
-    parts = [table.slice(start, size) for start, size in zip(sizes.cumsum() - sizes, sizes, strict=True)]
-    # Measured first, then written straight into the column's buffer: fresh memory is the dearest part of a copy.
+        rows = rows.gather(np.argsort(bucket, kind="stable"))
+        sizes = dict(enumerate(np.bincount(bucket, minlength=buckets).tolist()))
+    # A slice of the newest strings drags all the rest along.
+    table = rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    most = 1 + len(table) * BYTES_PER_BATCH // (2 * table.nbytes + 1)
+    parts, end = [], 0
+    for number, size in sizes.items():
+        first, end = end, end + size
+        starts = range(first, end, most) or [first]
+        parts += [(start // most, number, table.slice(start, min(most, end - start))) for start in starts]
+    for _, batch in groupby(parts, itemgetter(0)):
+        _, numbers, tables = zip(*batch, strict=True)
+        columns = {"name": [name] * len(tables), "bucket": pa.array(numbers, pa.int32()), "rows": _serialised(tables)}
+        yield pa.record_batch(columns)
+
+
+def _serialised(parts: Sequence[pa.Table]) -> pa.Array:
+    """Measured first, then written straight into the column's buffer: fresh memory is the dearest part of a copy."""
     room = pa.allocate_buffer(_write(parts, pa.MockOutputStream())[-1])
     offsets = _write(parts, pa.FixedSizeBufferWriter(room))
-    payloads = pa.Array.from_buffers(pa.binary(), len(sizes), [None, pa.array(offsets, pa.int32()).buffers()[1], room])
-    return pa.record_batch({"name": [name] * len(sizes), "bucket": numbers.astype(np.int32), "rows": payloads})
+    return pa.Array.from_buffers(pa.binary(), len(parts), [None, pa.array(offsets, pa.int32()).buffers()[1], room])
 
 
 def _write(parts: Iterable[pa.Table], sink: pa.NativeFile) -> list[int]:

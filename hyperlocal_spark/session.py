@@ -29,6 +29,7 @@ DEFAULTS = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.shuffle.sort.bypassMergeThreshold": "1",  # The bypass writes every byte twice.
     "spark.shuffle.file.buffer": "1m",
+    "spark.buffer.pageSize": "8m",  # Or every sort and hash table, however small, begins with 64 MB of fresh heap.
     "spark.buffer.size": "1048576",  # Between the JVM and Python.
     "spark.sql.inMemoryColumnarStorage.compressed": "false",  # Hashes and coordinates do not compress.
     "spark.sql.icu.caseMappings.enabled": "false",  # ICU first spends a second on its tables, and ids are ASCII.

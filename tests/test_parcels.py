@@ -1,4 +1,9 @@
+from unittest.mock import patch
+
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,15 +13,22 @@ from hyperlocal_spark.parcels import Shipment
 ROWS = st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.none() | st.text(), st.lists(st.integers(0, 9))))
 
 
-@given(ROWS, st.integers(1, 300))
-def test_wrapping_loses_no_row_and_parts_no_key(rows, buckets):
+@given(ROWS, st.integers(1, 300), st.sampled_from([1, 300, 2**20]))
+def test_wrapping_loses_no_row_and_parts_no_key(rows, buckets, batch_bytes):
     table = pl.DataFrame(rows, {"key": pl.Int64, "text": pl.String, "list": pl.List(pl.Int32)}, orient="row")
-    wrapped = parcels._wrap(Shipment("rows", table, pl.col("key")), buckets)
-    assert len(wrapped) == buckets
+    with patch.object(parcels, "BYTES_PER_BATCH", batch_bytes):
+        wrapped = pa.Table.from_batches(parcels._wrap(Shipment("rows", table, pl.col("key")), buckets))
+    assert set(wrapped["bucket"].to_pylist()) == set(range(buckets))
     for number in {key % buckets for key, *_ in rows}:
-        assert parcels._unwrap([wrapped.slice(number, 1)])["rows"].rows() == [
-            row for row in rows if row[0] % buckets == number
-        ]
+        unwrapped = parcels._unwrap(wrapped.filter(pc.field("bucket") == number).to_batches())
+        assert unwrapped["rows"].rows() == [row for row in rows if row[0] % buckets == number]
+
+
+@pytest.mark.parametrize("buckets", [1, 3, 500])
+def test_no_batch_is_much_over_its_size(buckets):
+    table = pl.select(key=pl.int_range(3_000_000))
+    sizes = [batch.nbytes for batch in parcels._wrap(Shipment("rows", table, pl.col("key")), buckets)]
+    assert max(sizes) < 1.1 * parcels.BYTES_PER_BATCH < table.estimated_size() < sum(sizes)
 
 
 def test_a_step_sees_all_the_rows_of_a_key(spark):

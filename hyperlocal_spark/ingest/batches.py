@@ -23,6 +23,7 @@ from hyperlocal_spark.ingest.advice import (
 from hyperlocal_spark.ingest.failures import reading_logs
 from hyperlocal_spark.ingest.fields import (
     IDENTIFYING,
+    NUMERIC,
     REQUIRED,
     ColumnPath,
     Mapping,
@@ -70,9 +71,13 @@ class Batch:
     def read(self, keep: Sequence[str], rules: Consent, day: date | None, margin: timedelta) -> DataFrame:
         """The screened rows. A column of `keep` that these logs lack is null."""
         kept = self._find_kept(keep)
-        wanted = dict.fromkeys([*self._mapped(), *kept.values()])
         folders = {(key,): Value(named(key), StringType()) for key in self.partition_keys}
-        table = self.layout.parse(self.rows, [column for column in wanted if column not in folders])
+        wanted = [column for column in dict.fromkeys([*self._mapped(), *kept.values()]) if column not in folders]
+        if isinstance(self.layout, JsonLines):
+            numeric = {column for name in NUMERIC for column in self.mapping.get(name, ())} - {*kept.values()}
+            table = self.layout.parse(self.rows, wanted, numeric)
+        else:
+            table = self.layout.parse(self.rows, wanted)
         mark = "." if any("," in degrees for degrees in self._sample("lat")) else ","
         values = {column: replace(value, thousands_mark=mark) for column, value in table.values.items()} | folders
         fields = {name: [values[column] for column in columns] for name, columns in self.mapping.items()}

@@ -7,6 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.ingest.jvm import XXHASH_SEED, one_of, xxhash64
+from hyperlocal_spark.ingest.once import Once
 from hyperlocal_spark.ingest.values import first_of, trimmed
 
 ZERO_ID = b"00000000-0000-0000-0000-000000000000"
@@ -21,17 +22,17 @@ def device_hash(nuid: Column, ssp: Column | None = None) -> Column:
 
 
 def identify_device(
-    nuids: Sequence[Column], user_ids: Sequence[Column], ssp: Column, placeholders: Sequence[str]
+    nuids: Sequence[Column], user_ids: Sequence[Column], ssp: Column, placeholders: Sequence[str], once: Once
 ) -> Column:
     """The hash of the first advertising id, or else of the SSP's id for the user; null if neither is real."""
     # The placeholders themselves would show in the query plan.
     unreal = [xxhash64(nuid.strip().lower().encode()) for nuid in ("", *placeholders)]
     devices = []
     if nuids:
-        hashed = device_hash(first_of(nuids, "string"))
+        hashed = once(device_hash(first_of(nuids, "string")))
         devices.append(F.when(~hashed.isin(XXHASH_SEED, *unreal), hashed))  # A null hashes to the seed.
     if user_ids:
-        user_id = first_of(user_ids, "string")
+        user_id = once(first_of(user_ids, "string"))
         devices.append(F.when(~is_zero_id(user_id) & ~device_hash(user_id).isin(unreal), device_hash(user_id, ssp)))
     return first_of(devices, "long")
 

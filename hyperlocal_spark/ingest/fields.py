@@ -11,6 +11,7 @@ Mapping = dict[str, list[ColumnPath]]  # Each field's columns, the preferred one
 
 REQUIRED = ("ts", "ip")
 IDENTIFYING = ("ip", "nuid", "user_id")
+NUMERIC = ("ts", "connection_type", "lat", "lon", "geo_type", "accuracy", "lastfix", "lmt", "dnt", "coppa", "gdpr")
 USUAL_ENVELOPES = ("request", "bid_request", "")
 MAX_ENVELOPE_DEPTH = 3
 

@@ -1,14 +1,14 @@
 """JSON Lines, flat or OpenRTB: finding the keys, and parsing the rows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, ClassVar
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import DataType, DoubleType, LongType, StringType, StructField, StructType
 
 from hyperlocal_spark.ingest.fields import ColumnPath, envelopes_of
 from hyperlocal_spark.ingest.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
@@ -18,6 +18,8 @@ from hyperlocal_spark.settings.logs import Source
 
 MAX_KEY_DEPTH = 8
 MAX_EXAMPLES = 200
+NUMBER_TYPES = {frozenset({int}): LongType(), frozenset({float}): DoubleType(), frozenset({int, float}): DoubleType()}
+READING, FIRST, AGAIN = "hyperlocal_reading", "hyperlocal_first", "hyperlocal_again"
 
 Tree = dict[str, "Tree"]
 
@@ -29,6 +31,7 @@ class JsonLines:
     format: ClassVar[str] = "json"
     envelopes: frozenset[str]  # Where the BidRequest lies; none in a flat log.
     examples: dict[ColumnPath, list[str]] = field(compare=False)
+    kinds: dict[ColumnPath, set[type]] = field(compare=False)  # Of the values, as Python reads them.
 
     def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
         """The keys that were seen, and those of `expected` that later rows may have without contradicting them."""
@@ -42,27 +45,42 @@ class JsonLines:
         for path, examples in other.examples.items():
             known = self.examples.setdefault(path, [])
             known += examples[: MAX_EXAMPLES - len(known)]
+            self.kinds.setdefault(path, set()).update(other.kinds[path])
 
-    def parse(self, lines: DataFrame, wanted: Sequence[ColumnPath]) -> Table:
+    def parse(self, lines: DataFrame, wanted: Sequence[ColumnPath], numeric: Collection[ColumnPath] = ()) -> Table:
+        """Every value comes as text, because SSPs send numbers both with and without quotes.
+
+        Spark is slow to read a number as text. So those of `numeric` that the sample shows only as numbers are read
+        as such, and a line on which that fails is read again.
+        """
         tree: Tree = {}
         for path in [*wanted, (UNPARSED,)]:
             reduce(lambda branch, key: branch.setdefault(key, {}), path, tree)
-        options = {"columnNameOfCorruptRecord": UNPARSED, "allowUnquotedControlChars": "true"}
-        parsed = F.from_json(within_limit(), _schema(tree), options)
-        if _has_case_twins(tree):
-            parsed = parsed.cast(_schema(tree, by_position=True))
-        names = {key: f"hyperlocal_{position}" for position, key in enumerate(tree)}
-        rows = with_parsed(lines.where(_is_not_blank()), parsed, list(names.values()))
-        values = {path: Value(_reach(F.col(names[path[0]]), tree, path), StringType()) for path in wanted}
-        return Table(rows, values, flaw(F.col(names[UNPARSED]).isNotNull()))
+        types = {path: kind for path in numeric if (kind := NUMBER_TYPES.get(frozenset(self.kinds.get(path, ()))))}
+        if lines.sparkSession.conf.get("spark.sql.json.enablePartialResults") != "true":
+            types = {}  # One number in quotes would blank the rest of the first reading.
+        read = lines.where(_is_not_blank()).withColumn(READING, _from_json(within_limit(), tree, types))
+        reread = _from_json(_reach(F.col(READING), tree, (UNPARSED,)), tree, {})
+        rows = with_parsed(read, F.struct(READING, reread), [FIRST, AGAIN])
+
+        def value(path: ColumnPath) -> Value:
+            first, again = (_reach(F.col(reading), tree, path) for reading in (FIRST, AGAIN))
+            if path not in types:
+                return Value(first, StringType())
+            return Value(F.coalesce(first.cast("string"), again), StringType(), as_number=first)
+
+        malformed = _reach(F.col(AGAIN), tree, (UNPARSED,)).isNotNull()
+        return Table(rows, {path: value(path) for path in wanted}, flaw(malformed))
 
 
 def find_layout(lines: Sequence[bytes], source: Source) -> JsonLines:
     examples: dict[ColumnPath, list[str]] = {}
+    kinds: dict[ColumnPath, set[type]] = {}
     for line in lines:
         for path, value in _leaves(parse_object(line) or {}):
             examples.setdefault(path, []).extend([] if value in (None, "", []) else [str(value)])
-    return JsonLines(frozenset(envelopes_of(examples, source)), examples)
+            kinds.setdefault(path, set()).update([] if value is None else [type(value)])
+    return JsonLines(frozenset(envelopes_of(examples, source)), examples, kinds)
 
 
 def parse_object(line: bytes) -> dict[str, Any] | None:
@@ -90,25 +108,32 @@ def _is_not_blank() -> Column:
     return line.startswith("{") | line.rlike(r"\S")
 
 
-def _schema(tree: Tree, *, by_position: bool = False) -> StructType:
-    """Every value is read as text, because SSPs send numbers both with and without quotes."""
-    return StructType(
-        [
-            StructField(
-                f"_{at}" if by_position else key, _schema(sub, by_position=by_position) if sub else StringType()
-            )
-            for at, (key, sub) in enumerate(tree.items())
-        ]
-    )
+def _from_json(line: Column, tree: Tree, types: Mapping[ColumnPath, DataType]) -> Column:
+    """A line that does not fit is left whole under `UNPARSED`."""
+
+    def schema(branch: Tree, parent: ColumnPath, by_position: bool) -> StructType:
+        return StructType(
+            [
+                StructField(
+                    f"_{at}" if by_position else key,
+                    schema(sub, (*parent, key), by_position) if sub else types.get((*parent, key), StringType()),
+                )
+                for at, (key, sub) in enumerate(branch.items())
+            ]
+        )
+
+    options = {"columnNameOfCorruptRecord": UNPARSED, "allowUnquotedControlChars": "true"}
+    parsed = F.from_json(line, schema(tree, (), by_position=False), options)
+    return parsed.cast(schema(tree, (), by_position=True)) if _has_case_twins(tree) else parsed
 
 
 def _has_case_twins(tree: Tree) -> bool:
     """JSON tells `lmt` from `LMT`, and Spark's field names do not."""
-    return any(len(set(map(str.lower, sub))) < len(sub) or _has_case_twins(sub) for sub in tree.values())
+    return len(set(map(str.lower, tree))) < len(tree) or any(map(_has_case_twins, tree.values()))
 
 
 def _reach(column: Column, tree: Tree, path: ColumnPath) -> Column:
-    by_position, branch = _has_case_twins(tree), tree[path[0]]
-    for key in path[1:]:
+    by_position, branch = _has_case_twins(tree), tree
+    for key in path:
         column, branch = column[f"_{list(branch).index(key)}" if by_position else key], branch[key]
     return column

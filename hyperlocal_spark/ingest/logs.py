@@ -32,7 +32,7 @@ NO_MARGIN = timedelta(0)
 MAX_MARGIN = timedelta(hours=6)  # Of a Delta table's rows before the day.
 MAX_REMOTE_FILES_ON_DRIVER = 100
 ROW_BYTES = {"parquet": 70, "delta": 70, "csv": 200, "json": 800}
-COMPRESSED_ROW_BYTES = {"csv": 60, "json": 120}
+COMPRESSED_ROW_BYTES = 60
 
 
 @dataclass(frozen=True)
@@ -199,8 +199,7 @@ def _listing_on_driver(spark: SparkSession, files: int) -> Iterator[None]:
 
 
 def _estimate_rows(file: LogFile, file_format: str) -> int:
-    is_compressed = file.path.endswith(COMPRESSED) and file_format in COMPRESSED_ROW_BYTES
-    return file.size // (COMPRESSED_ROW_BYTES if is_compressed else ROW_BYTES)[file_format]
+    return file.size // (COMPRESSED_ROW_BYTES if file.path.endswith(COMPRESSED) else ROW_BYTES[file_format])
 
 
 def _uri(path: str) -> str:

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from hyperlocal_spark.ingest import consent
 from hyperlocal_spark.ingest.devices import identify_device
 from hyperlocal_spark.ingest.jvm import one_of
+from hyperlocal_spark.ingest.once import Steps
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.times import DAY, EARLIEST_S, epoch_micros, read_time, start_of
 from hyperlocal_spark.ingest.values import (
@@ -62,15 +63,15 @@ def screen(
     def first(field: str, kind: str, convert: Callable[[Value], Column] = text) -> Column:
         return first_of([convert(value) for value in merged(fields.get(field, ()))], kind)
 
-    zone = rows.sparkSession.conf.get("spark.sql.session.timeZone") or ""
+    steps, zone = Steps(rows), rows.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     ssp = F.coalesce(intact(first("ssp", "string", _ssp_name)), F.lit((source.name or "unknown")[:MAX_SSP_CHARACTERS]))
     nuid, user_id, ip = ([stated(text(value)) for value in fields.get(name, ())] for name in ("nuid", "user_id", "ip"))
     converted = {
         "request_id": intact(first("request_id", "string")),
-        "ts": first("ts", "timestamp", lambda value: read_time(value, source, zone)),
+        "ts": first("ts", "timestamp", lambda value: read_time(value, source, zone, steps.once)),
         "ssp": ssp,
         "app": intact(first("app", "string", lambda value: stated(text(value)))),
-        "device": identify_device(nuid, user_id, ssp, source.placeholder_ids),
+        "device": identify_device(nuid, user_id, ssp, source.placeholder_ids, steps.once),
         "ip": first_of(ip, "string"),
         "cellular": first("connection_type", "boolean", _is_cellular),
         **{name: first(name, "double", number) for name in ("lat", "lon", "geo_type")},
@@ -83,7 +84,7 @@ def screen(
     # Two projections, so that Spark converts each value once however often the second names it.
     lat, lon, geo_type = F.col("lat"), F.col("lon"), F.col("geo_type")
     is_fix = (F.abs(lat) <= 90) & (F.abs(lon) <= 180) & ((lat != 0) | (lon != 0))
-    return rows.select(*(column.alias(name) for name, column in converted.items())).select(
+    return steps.rows.select(*(column.alias(name) for name, column in converted.items())).select(
         *("request_id", "ts", "ssp", "app", "device", "ip"),
         F.lit(IP_FORMS.index(source.ips)).cast("byte").alias("ip_form"),
         "cellular",

@@ -1,14 +1,16 @@
 """A request's time, from a timestamp, an epoch number or text, whatever the session's time zone."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import TimestampNTZType, TimestampType
+from pyspark.sql.types import StringType, TimestampNTZType, TimestampType
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.ingest.once import Once
 from hyperlocal_spark.ingest.values import Value, any_of, number, text
 from hyperlocal_spark.settings.logs import Source
 
@@ -20,7 +22,7 @@ ENDS_IN_ZONE = r":\d\d([.,]\d*)? ?[-+A-Za-z]"
 UNIX_EPOCH = "TIMESTAMP_NTZ '1970-01-01 00:00:00'"
 
 
-def read_time(value: Value, source: Source, session_zone: str) -> Column:
+def read_time(value: Value, source: Source, session_zone: str, once: Once) -> Column:
     """A timestamp, or null."""
     if isinstance(value.type, TimestampType):
         return value.column
@@ -32,8 +34,9 @@ def read_time(value: Value, source: Source, session_zone: str) -> Column:
         return _from_epoch(number(value), source.time_unit)
     written = text(value)
     has_clock = written.contains(":")  # A date alone would put all of a day's requests in one instant.
+    count = number(replace(value, column=F.when(~has_clock, written), type=StringType()))
     return F.coalesce(
-        _from_epoch(F.when(~has_clock, number(value)), source.time_unit),
+        _from_epoch(once(count), source.time_unit),
         F.when(has_clock, _from_iso(written, source.time_zone, session_zone)),
     )
 

@@ -1,7 +1,7 @@
 """A log's values as text, numbers and flags. Each rule does only the work that the column's type needs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
@@ -28,6 +28,7 @@ class Value:
     column: Column
     type: DataType
     thousands_mark: str = ","  # A point, in files that write a decimal comma.
+    as_number: Column | None = None  # Of text, in the rows where the reader has that already.
 
     @property
     def is_text(self) -> bool:
@@ -53,7 +54,7 @@ def first_of(columns: Sequence[Column], otherwise: str) -> Column:
 def merged(values: Sequence[Value]) -> list[Value]:
     """Columns of text as one, so that a conversion runs once however many spellings the field has."""
     if len(values) > 1 and all(value.is_text for value in values):
-        return [Value(F.coalesce(*(value.column for value in values)), StringType())]
+        return [Value(F.coalesce(*(value.column for value in values)), StringType(), as_number=values[0].as_number)]
     return list(values)
 
 
@@ -85,7 +86,8 @@ def number(value: Value) -> Column:
         return value.column.cast("double")
     # A failed cast costs an exception, so words are turned away first: signs and digits sort before letters.
     digits = text(value)
-    return F.when(digits.between(" !", ":"), F.replace(digits, F.lit(","), F.lit(".")).try_cast("double"))
+    read = F.when(digits.between(" !", ":"), F.replace(digits, F.lit(","), F.lit(".")).try_cast("double"))
+    return read if value.as_number is None else F.coalesce(value.as_number.cast("double"), read)
 
 
 def amount(value: Value) -> Column:
@@ -95,7 +97,7 @@ def amount(value: Value) -> Column:
     grouping = rf"(?<=\d)[{value.thousands_mark} '\u00a0\u202f](?=\d{{3}}(?!\d))"
     could_be_grouped = F.octet_length(value.column) > 4
     digits = F.when(could_be_grouped, F.regexp_replace(value.column, grouping, "")).otherwise(value.column)
-    return number(Value(digits, value.type))
+    return number(replace(value, column=digits))
 
 
 def is_set(value: Value) -> Column:

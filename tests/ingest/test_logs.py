@@ -14,6 +14,7 @@ from deltalake import write_deltalake
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.logs import find_logs, read_logs, reading_logs
 from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.session import unless_set
 from hyperlocal_spark.settings import Settings
 
 DAY = date(2026, 10, 1)
@@ -100,7 +101,27 @@ def test_every_line_of_json_is_counted_once(spark, whole_plans, tmp_path):
     counts = {"used": 1100, "opt_out_us_privacy": 1, "too_long": 1, "malformed": 5, "no_time": 1}
     assert outcomes(read(spark, path)) == counts
     plan = read_logs(spark, str(path), DAY, Settings()).where("outcome = 0 AND lat > 0")._jdf.queryExecution()
-    assert plan.optimizedPlan().toString().count("from_json") == 1
+    assert plan.optimizedPlan().toString().count("from_json") == 2  # The second is for lines that fail the first.
+
+
+@pytest.mark.parametrize("partial_results", ["true", "false"])
+def test_json_is_read_alike_whatever_its_first_lines_hold(spark, tmp_path, partial_results):
+    def request(number, ts=1790856000, lmt=0, connectiontype=2, lat=40.5, accuracy=12):
+        geo = {"lat": lat, "lon": -74.25, "accuracy": accuracy}
+        device = {"lmt": lmt, "connectiontype": connectiontype, "geo": geo, "ifa": ID, "ip": IP}
+        return {"ts": ts, "device": device, "id": f"r{number}", "regs": {"us_privacy": "1YYN" if number % 7 else None}}
+
+    odd = [1, 6, 41, 1.5, 1e30, 2**70, "1", "6", "40,5", "", "null", "NaN", "yes", "2026-10-01T12:00Z", True, [1], {}]
+    names = ("ts", "lmt", "connectiontype", "lat", "accuracy")
+    changes = [{name: value} for name in names for value in odd]
+    late = json_lines(*(request(number, **change) for change in changes for number in (7, 8)))
+    numbers, quoted = request(0), request(0, *["1790856000", "0", "2", "40.5", "12"])
+    with unless_set(spark, {"spark.sql.json.enablePartialResults": partial_results}):
+        typed, as_text = (
+            read(spark, write(tmp_path / "bids.jsonl", json_lines(first) * 1100 + late)) for first in (numbers, quoted)
+        )
+    assert typed == as_text
+    assert {"used", "opt_out_lmt", "opt_out_us_privacy", "no_time"} == set(outcomes(typed))
 
 
 def test_a_csv_row_that_slid_is_malformed_and_carries_nothing(spark, whole_plans, tmp_path):
