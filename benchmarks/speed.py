@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -16,9 +17,11 @@ import inputs
 from inputs import BOUNDARIES, DENSE, FIRST, HERE, HOT_IP, SECOND
 
 from hyperlocal_spark.jars import fetch_jars
+from hyperlocal_spark.warehouse import Warehouse
 
 HYPERLOCAL = [str(Path(sys.executable).with_name("hyperlocal"))]
 PAPER, ROBUST = ("--method", "paper-min-iat"), ("--method", "robust")
+EVENT_LOG = [f"--set=spark.eventLog.{setting}" for setting in ("enabled=true", "dir=out/events", "compress=false")]
 WAREHOUSES = ("paper", "submitted", "openrtb", "robust", "small-paper", "small-robust", *inputs.SKEWS)
 
 
@@ -27,11 +30,11 @@ def daily(logs: str, warehouse: str, day: date = FIRST) -> list[str]:
 
 
 def run(logs: str, warehouse: str, method: tuple[str, str], day: date = FIRST) -> list[str]:
-    return [*HYPERLOCAL, "run", *daily(logs, warehouse, day), *method]
+    return [*HYPERLOCAL, "run", *daily(logs, warehouse, day), *method, *EVENT_LOG]
 
 
 def enrich(logs: str, warehouse: str, day: date = FIRST) -> list[str]:
-    return [*HYPERLOCAL, "enrich", *daily(logs, warehouse, day), "--out", "out/scratch"]
+    return [*HYPERLOCAL, "enrich", *daily(logs, warehouse, day), "--out", "out/scratch", *EVENT_LOG]
 
 
 def submit(job: str) -> list[str]:
@@ -91,13 +94,18 @@ def make_warehouses() -> None:
 
 
 def measure(name: str) -> float:
+    Path("out/events").mkdir()
     with Path(f"out/{name}.log").open("w") as log:
         start = time.perf_counter()
         code = subprocess.run(CASES[name], stdout=log, stderr=log).returncode
         seconds = time.perf_counter() - start
     if code != (2 if name == "wrong-setting" else 0):
         sys.exit(f"{name} exited with {code}. See {Path(log.name).absolute()}.")
-    shutil.rmtree("out/scratch", ignore_errors=True)
+    events = "".join(path.read_text() for path in Path("out/events").rglob("events_*"))
+    shuffled = sum(map(int, re.findall(r'"Shuffle Bytes Written":(\d+)', events)))
+    print(f"{name:34}{seconds:8.1f} s", f"{shuffled / 1e9:6.1f} GB shuffled" if shuffled else "", flush=True)
+    for folder in ("out/scratch", "out/events"):
+        shutil.rmtree(folder, ignore_errors=True)
     return seconds
 
 
@@ -116,13 +124,12 @@ def main() -> None:
     inputs.make_inputs(arguments.people)
     make_warehouses()
 
-    seconds = {}
-    for name in arguments.cases:
-        seconds[name] = measure(name)
-        print(f"{name:34}{seconds[name]:8.1f} s", flush=True)
+    seconds = {name: measure(name) for name in arguments.cases}
     for name, ratio in RATIOS.items():
         with suppress(KeyError):  # One of its cases was left out.
             print(f"{name:34}{ratio(seconds):8.2f}")
+    for method in {"paper", "robust"} & seconds.keys():
+        print(f"Seconds by stage, {method}:", Warehouse(f"out/{method}").latest().details["seconds"])
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ JVM_OPTIONS = (
     # Planning code is lukewarm; compiling it fully costs more than it saves. Loops over rows pass these at once.
     "-XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=20000",
     "-XX:Tier4CompileThreshold=200000 -XX:Tier4BackEdgeThreshold=200000",
+    "-XX:MaxInlineLevel=30 -XX:InlineSmallCode=5000 -XX:FreqInlineSize=500",  # Parsing JSON is calls within calls.
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",  # Spark's own jars, and ours by their digests.
     "-Darrow.enable_unsafe_memory_access=true -Darrow.enable_null_check_for_get=false",  # Two checks a value.
 )

@@ -24,7 +24,7 @@ from hyperlocal_spark.inference.robust.rounds import vote_on_ips, vote_on_visits
 from hyperlocal_spark.inference.robust.study import study_ips
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests, each_chunk, each_group
-from hyperlocal_spark.parcels import Shipment, exchange, gather, named, together, transform, unpack
+from hyperlocal_spark.parcels import Shipment, beside, exchange, gather, named, together, transform, unpack
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOOKUP, NODES, Table
@@ -59,16 +59,17 @@ def locate_day(requests: Requests, history: History | None, block_groups: DataFr
         visits = together(_visits(requests, grades, settings), *_recall(history, buckets))
         studied = gather(exchange(visits, partial(study_ips, context), buckets), buckets)
         linked = transform(named(studied, "visits"), partial(link_visits, context), buckets)
-        graph = gather(exchange(together(linked, named(studied, "vertices")), merge_links, buckets), buckets)
+        by_node = beside(gather(linked, buckets), named(studied, "vertices"))
+        graph = gather(transform(by_node, merge_links, buckets), buckets)
     with stage("Voting on fixed IPs"):
         messages = _deliver(named(graph, "ip_round_vertices"), named(graph, "ip_round_arcs"), buckets)
         at_hand = named(studied, "ip_ballots", "ip_voters", "ip_truths", "evidence", "summaries")
-        ips = _round(together(messages, at_hand), partial(vote_on_ips, context), buckets)
+        ips = _round(messages, at_hand, partial(vote_on_ips, context), buckets)
     with stage("Voting on visits"):
         senders = together(named(graph, "visit_round_vertices"), named(ips, "senders"))
         messages = _deliver(senders, named(graph, "visit_round_arcs"), buckets)
         at_hand = named(studied, "visit_ballots", "visit_voters", "visit_truths")
-        voted = _round(together(messages, at_hand), partial(vote_on_visits, context), buckets)
+        voted = _round(messages, at_hand, partial(vote_on_visits, context), buckets)
     with stage("Assigning block groups and calibrating"):
         lookup = transform(named(ips, "evidence"), partial(draft_lookup, context), buckets)
         positions = gather(named(together(studied, ips, voted, lookup), "positions", "stops"), buckets)
@@ -125,8 +126,8 @@ def _deliver(vertices: DataFrame, arcs: DataFrame, buckets: int) -> DataFrame:
     return parcels.pack_as(messages, "messages", pl.col("id"), buckets)
 
 
-def _round(ballots: DataFrame, vote: parcels.Step, buckets: int) -> DataFrame:
-    return gather(transform(gather(ballots, buckets, packing=True), vote, buckets), buckets)
+def _round(messages: DataFrame, at_hand: DataFrame, vote: parcels.Step, buckets: int) -> DataFrame:
+    return gather(transform(beside(gather(messages, buckets, packing=True), at_hand), vote, buckets), buckets)
 
 
 def _assign(positions: DataFrame, block_groups: DataFrame, settings: Settings, buckets: int) -> DataFrame:
