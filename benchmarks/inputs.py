@@ -35,6 +35,7 @@ def make_inputs(people: int) -> None:
     if not Path("small").exists():
         write_town(Path("small"), [FIRST], people // 10, boundaries=given)
     if not Path("openrtb").exists():
+        print("Writing the first day as OpenRTB ...", flush=True)
         openrtb.write(f"big/logs/{FIRST}", f"openrtb/logs/{FIRST}")
     if not Path(DENSE).exists():
         subprocess.run([sys.executable, HERE / "densify.py", BOUNDARIES, DENSE], check=True)

@@ -29,6 +29,7 @@ def write(flat: str, out: str) -> None:
 
     def convert(file: Path) -> None:
         with duckdb.connect(config={"threads": 1}) as db:
+            db.execute("SET enable_progress_bar = false")
             db.read_parquet(str(file)).create_view("flat")
             db.execute(f"COPY ({REQUEST}) TO ? (FORMAT json, COMPRESSION gzip)", [f"{out}/{file.stem}.jsonl.gz"])
 

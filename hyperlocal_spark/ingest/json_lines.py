@@ -67,7 +67,7 @@ class JsonLines:
             first, again = (_reach(F.col(reading), tree, path) for reading in (FIRST, AGAIN))
             if path not in types:
                 return Value(first, StringType())
-            return Value(F.coalesce(first.cast("string"), again), StringType(), as_number=first)
+            return Value(F.coalesce(again, first.cast("string")), StringType(), as_number=first)
 
         malformed = _reach(F.col(AGAIN), tree, (UNPARSED,)).isNotNull()
         return Table(rows, {path: value(path) for path in wanted}, flaw(malformed))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hyperlocal_spark.geography.boundaries import read_boundaries
 from hyperlocal_spark.geography.cores import find_cores, read_cores
 from hyperlocal_spark.geography.pieces import cut_into_pieces
-from tests.geography.shapes import star
+from tests.geography.shapes import SITES, star
 
 
 def cores_of(shapes):
@@ -22,12 +22,7 @@ def first_covering(shapes, xy):
     return first
 
 
-@given(
-    seed=st.integers(0, 10**6),
-    centre=st.tuples(st.sampled_from([-170, -77.25, 0, 144.8]), st.sampled_from([-14.25, 0, 38.9, 70])),
-    size=st.sampled_from([0.002, 0.1, 1]),
-    vertices=st.integers(8, 400),
-)
+@given(**SITES, vertices=st.integers(8, 400))
 def test_a_point_in_a_core_is_in_the_first_polygon_that_covers_it(seed, centre, size, vertices):
     rng = np.random.default_rng(seed)
     ring = star(rng, centre, size, vertices).difference(star(rng, centre, size / 2, 12))

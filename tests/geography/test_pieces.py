@@ -6,15 +6,10 @@ from hypothesis import strategies as st
 from hyperlocal_spark.earth import METRES_PER_DEGREE
 from hyperlocal_spark.geography.grid import OVERLAP_M, TILE_LEVEL, cell_id
 from hyperlocal_spark.geography.pieces import cut_into_pieces
-from tests.geography.shapes import star
+from tests.geography.shapes import SITES, star
 
 
-@given(
-    seed=st.integers(0, 10**6),
-    centre=st.tuples(st.sampled_from([-170, -77.25, 0, 144.8]), st.sampled_from([-14.25, 0, 38.9, 70])),
-    size=st.sampled_from([0.002, 0.1, 1]),
-    vertices=st.integers(8, 1500),
-)
+@given(**SITES, vertices=st.integers(8, 1500))
 def test_within_its_cell_a_piece_has_the_inside_and_the_border_of_its_polygon(seed, centre, size, vertices):
     rng = np.random.default_rng(seed)
     shape = star(rng, centre, size, vertices).difference(star(rng, centre, size / 2, 12))

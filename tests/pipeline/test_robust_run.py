@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from hyperlocal_spark import api
+from hyperlocal_spark import api, parcels
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import DAY, bid, geoid, inside, save_grid, save_logs
 
@@ -138,3 +138,16 @@ def test_a_day_with_no_usable_request_keeps_what_is_remembered(spark, key, folde
     api.run_day(spark, NEXT, save_logs(tmp_path / "logs", CASES["opted out"]), again, key, force=True)
     assert stored(again, tables.LOCATIONS) == []
     assert geoid(0, 0) in {row["geoid"] for row in stored(again, tables.LOOKUP)}
+
+
+@pytest.mark.parametrize("method", ["robust", "paper-min-iat"])
+def test_a_day_with_no_fix_and_no_move_runs_and_enriches_in_several_buckets(spark, key, tmp_path, monkeypatch, method):
+    monkeypatch.setattr(parcels, "count_buckets", lambda rows, cores: 3)
+    logs = save_logs(tmp_path / "logs", [bid("a", "23.0.0.1", 0), bid("a", "23.0.0.1", 0, day=NEXT)])
+    settings = api.load_settings(overrides=[f"inference.method={method}"])
+    api.run_day(
+        spark, DAY, logs, tmp_path / "w", key, settings, boundaries=[save_grid(tmp_path / "g.parquet")], force=True
+    )
+    for day, lookup_only in ((DAY, False), (NEXT, True)):
+        enriched = api.enrich_day(spark, day, logs, tmp_path / "w", key, lookup_only=lookup_only)
+        assert [row.geoid for row in enriched.collect()] == [None]
