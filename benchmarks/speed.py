@@ -89,23 +89,23 @@ def make_warehouses() -> None:
     """Each is new, with the block groups loaded."""
     shutil.rmtree("out", ignore_errors=True)
     subprocess.run([*HYPERLOCAL, "boundaries", "load", BOUNDARIES, "--warehouse", "out/loaded"], check=True)
+    Path("out/events").mkdir()
     for warehouse in WAREHOUSES:
         shutil.copytree("out/loaded", f"out/{warehouse}", copy_function=os.link)
 
 
 def measure(name: str) -> float:
-    Path("out/events").mkdir()
+    earlier = set(Path("out/events").rglob("events_*"))
     with Path(f"out/{name}.log").open("w") as log:
         start = time.perf_counter()
         code = subprocess.run(CASES[name], stdout=log, stderr=log).returncode
         seconds = time.perf_counter() - start
     if code != (2 if name == "wrong-setting" else 0):
         sys.exit(f"{name} exited with {code}. See {Path(log.name).absolute()}.")
-    events = "".join(path.read_text() for path in Path("out/events").rglob("events_*"))
+    events = "".join(path.read_text() for path in set(Path("out/events").rglob("events_*")) - earlier)
     shuffled = sum(map(int, re.findall(r'"Shuffle Bytes Written":(\d+)', events)))
     print(f"{name:34}{seconds:8.1f} s", f"{shuffled / 1e9:6.1f} GB shuffled" if shuffled else "", flush=True)
-    for folder in ("out/scratch", "out/events"):
-        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree("out/scratch", ignore_errors=True)
     return seconds
 
 
