@@ -42,7 +42,7 @@ def shuffled_now(repartitioned: DataFrame) -> DataFrame:
     return _as_frame(rows, repartitioned)
 
 
-def side_by_side(*shuffled: DataFrame) -> DataFrame:
+def beside(*shuffled: DataFrame) -> DataFrame:
     """Partition n has partition n of each. A union would lay the partitions end to end, and need another shuffle."""
     spark, plans = shuffled[0].sparkSession, [rows._jdf for rows in shuffled]
     assert spark._jvm is not None

@@ -24,7 +24,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
-from hyperlocal_spark.caching import shuffled_now, side_by_side
+from hyperlocal_spark.caching import shuffled_now
 from hyperlocal_spark.session import unless_set
 
 SCHEMA = "name string, bucket int, rows binary"
@@ -107,11 +107,6 @@ def gather(parcels: DataFrame, buckets: int, packing: bool = False) -> DataFrame
 
 def together(*all_parcels: DataFrame) -> DataFrame:
     return reduce(lambda first, second: first.union(second), all_parcels)
-
-
-def beside(*gathered: DataFrame) -> DataFrame:
-    """Parcels that were gathered apart, as if gathered together. None of them moves."""
-    return side_by_side(*gathered)
 
 
 def named(parcels: DataFrame, *names: str) -> DataFrame:

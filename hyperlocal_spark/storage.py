@@ -3,7 +3,8 @@
 import os
 import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -68,9 +69,12 @@ def write_bytes(location: str | Path, content: bytes) -> None:
         files.move(draft, path)
 
 
-def mark_folder(location: str, marker: str) -> None:
-    """Leaves the empty file by which a command knows its own --out again."""
+@contextmanager
+def marking(location: str, marker: str) -> Iterator[set[str]]:
+    """Yields the names in a command's --out, or none if it has the `marker`, and then leaves that empty file there."""
     try:
+        names = {entry.base_name for entry in list_folder(location)}
+        yield set() if marker in names else names
         write_bytes(f"{location}/{marker}", b"")
     except OSError as error:
         raise InputError(

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperlocal_spark import parcels
+from hyperlocal_spark.caching import beside
 from hyperlocal_spark.parcels import Shipment
 
 ROWS = st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.none() | st.text(), st.lists(st.integers(0, 9))))
@@ -42,6 +43,6 @@ def test_a_step_sees_all_the_rows_of_a_key(spark):
 def test_parcels_that_were_gathered_apart_meet_by_bucket(spark):
     keys = spark.range(0, 1000, numPartitions=3).selectExpr("id % 10 AS key")
     left, right = (parcels.gather(parcels.pack_as(keys, name, pl.col("key"), 4), 4) for name in ("left", "right"))
-    pairs = parcels.Pending(parcels.beside(left, right), lambda tables: tables["left"].join(tables["right"], "key"))
+    pairs = parcels.Pending(beside(left, right), lambda tables: tables["left"].join(tables["right"], "key"))
     counted = parcels.collect_rows(pairs.then(lambda rows, _: rows.group_by("key").len()))
     assert sorted(counted.rows()) == [(key, 100 * 100) for key in range(10)]

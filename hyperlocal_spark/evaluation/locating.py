@@ -6,6 +6,7 @@ import polars as pl
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark import parcels
+from hyperlocal_spark.caching import beside
 from hyperlocal_spark.inference.points import BY_POINT, geoids_of, locate_points, name_points, unsettled
 from hyperlocal_spark.parcels import Shipment, Tables
 from hyperlocal_spark.settings.geography import Geography
@@ -24,4 +25,4 @@ def with_block_groups(points: DataFrame, block_groups: DataFrame, settings: Geog
 
     points = parcels.gather(points, buckets, packing=True)
     found = locate_points(parcels.transform(points, list_points, buckets), block_groups, settings, buckets)
-    return parcels.gather(parcels.transform(parcels.beside(points, found), label, buckets), buckets)
+    return parcels.gather(parcels.transform(beside(points, found), label, buckets), buckets)

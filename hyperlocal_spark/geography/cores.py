@@ -14,6 +14,7 @@ import shapely
 from numpy.typing import NDArray
 
 from hyperlocal_spark.geography.grid import TILE_LEVEL, Ints, cell_at, cells_of, level_of, place_of
+from hyperlocal_spark.indexing import positions_in
 
 SPLITS = 4  # A cell is halved so many times each way.
 SIDE = 1 << SPLITS
@@ -25,9 +26,9 @@ CELLS_AT_ONCE = 4096
 class Cores:
     """A byte for each square, whatever the size of the logs: some 60 MB for the country."""
 
-    tiles: Ints
+    tiles: pl.Series
     levels: Ints
-    cells: Ints
+    cells: pl.Series
     owners: NDArray[np.uint8]  # By cell and square: which of the cell's cores has it, counting from 1.
     firsts: Ints  # Where each cell's cores begin among `geoids`.
     geoids: Ints
@@ -35,10 +36,10 @@ class Cores:
     def geoids_at(self, lat: NDArray[np.float64], lon: NDArray[np.float64]) -> Ints:
         """Each point's GEOID as a number, or -1 if it is in no core. The points must be on the earth."""
         xy = np.column_stack([lon, lat])
-        tile = _find(self.tiles, cell_at(TILE_LEVEL, xy))
+        tile = positions_in(self.tiles, pl.Series(cell_at(TILE_LEVEL, xy))).fill_null(-1).to_numpy()
         near = np.flatnonzero(tile >= 0)
         xy, level = xy.take(near, axis=0), self.levels[tile[near]]
-        cell = _find(self.cells, cell_at(level, xy))
+        cell = positions_in(self.cells, pl.Series(cell_at(level, xy))).fill_null(-1).to_numpy()
         column, row = (cells_of(xy, level[:, None] + SPLITS) & SIDE - 1).T
         owner = self.owners[cell, row * SIDE + column] * (cell >= 0)
         geoids = np.full(len(lat), -1)
@@ -58,7 +59,7 @@ def read_cores(block_groups: pa.Table) -> Cores:
         ranked = np.flatnonzero(rank == owner)
         owners[cell[ranked]] += np.unpackbits(squares[ranked], axis=1) * np.uint8(owner + 1)
     levels = level_of(tiles["cell"].to_numpy())
-    return Cores(tiles["tile"].to_numpy(), levels, cells, owners, firsts, cores["geoid"].to_numpy())
+    return Cores(tiles["tile"], levels, pl.Series(cells), owners, firsts, cores["geoid"].to_numpy())
 
 
 def find_cores(pieces: pa.ChunkedArray) -> pa.ListArray:
@@ -116,7 +117,3 @@ def _touched(shapes: NDArray, scale: Ints, corner: Ints, cell: Ints) -> NDArray[
     for rows, columns in ((low, low), (low, high), (high, low), (high, high)):
         touched[its_cell, rows[:, 1], columns[:, 0]] = True
     return touched[:, 1:-1, 1:-1]
-
-
-def _find(distinct: Ints, wanted: Ints) -> Ints:
-    return pc.index_in(wanted, pa.array(distinct)).fill_null(-1).to_numpy()

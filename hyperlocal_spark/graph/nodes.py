@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from hyperlocal_spark.graph.indexing import is_repeated, positions_in
 from hyperlocal_spark.graph.places import LAT, LON, distance_m, mean_positions
+from hyperlocal_spark.indexing import is_repeated, positions_in
 from hyperlocal_spark.keys import Key
 
 

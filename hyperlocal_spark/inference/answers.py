@@ -8,8 +8,9 @@ import polars as pl
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark import parcels
-from hyperlocal_spark.graph.indexing import positions_in
+from hyperlocal_spark.caching import beside
 from hyperlocal_spark.graph.nodes import mobile_node_ids
+from hyperlocal_spark.indexing import positions_in
 from hyperlocal_spark.inference.points import geoids_of, locate_points
 from hyperlocal_spark.inference.robust.visits import visit_code, visit_ids
 from hyperlocal_spark.ingest.keying import midnight_ms
@@ -83,9 +84,7 @@ def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) ->
 
     known = parcels.pack_as(lookup.select("ip_key", *ANSWER), "known", pl.col("ip_key"), buckets)
     gathered = parcels.gather(questions.union(known), buckets, packing=True)
-    return Pending(
-        parcels.beside(gathered, parcels.gather(parcels.transform(gathered, pass_on, buckets), buckets)), answer
-    )
+    return Pending(beside(gathered, parcels.gather(parcels.transform(gathered, pass_on, buckets), buckets)), answer)
 
 
 def with_own_fixes(
@@ -99,7 +98,7 @@ def with_own_fixes(
         return rows.with_columns(pl.when(stands).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
 
     found = locate_points(answers.parcels, block_groups, settings, buckets)
-    return Pending(parcels.beside(answers.parcels, found), answers.make).then(prefer_fix)
+    return Pending(beside(answers.parcels, found), answers.make).then(prefer_fix)
 
 
 def _none_known(key: str) -> pl.DataFrame:

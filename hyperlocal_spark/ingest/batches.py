@@ -72,12 +72,9 @@ class Batch:
         """The screened rows. A column of `keep` that these logs lack is null."""
         kept = self._find_kept(keep)
         folders = {(key,): Value(named(key), StringType()) for key in self.partition_keys}
-        wanted = [column for column in dict.fromkeys([*self._mapped(), *kept.values()]) if column not in folders]
-        if isinstance(self.layout, JsonLines):
-            numeric = {column for name in NUMERIC for column in self.mapping.get(name, ())} - {*kept.values()}
-            table = self.layout.parse(self.rows, wanted, numeric)
-        else:
-            table = self.layout.parse(self.rows, wanted)
+        numeric = {column for name in NUMERIC for column in self.mapping.get(name, ())} - {*kept.values()}
+        wanted = {column: column in numeric for column in [*self._mapped(), *kept.values()] if column not in folders}
+        table = self.layout.parse(self.rows, wanted)
         mark = "." if any("," in degrees for degrees in self._sample("lat")) else ","
         values = {column: replace(value, thousands_mark=mark) for column, value in table.values.items()} | folders
         fields = {name: [values[column] for column in columns] for name, columns in self.mapping.items()}

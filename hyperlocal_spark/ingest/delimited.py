@@ -15,7 +15,7 @@ from hyperlocal_spark.ingest.advice import is_address, looks_like_a_value
 from hyperlocal_spark.ingest.fields import REQUIRED, ColumnPath, header_names, plain
 from hyperlocal_spark.ingest.jvm import xxhash64
 from hyperlocal_spark.ingest.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
-from hyperlocal_spark.ingest.tables import Table
+from hyperlocal_spark.ingest.tables import Table, Wanted
 from hyperlocal_spark.ingest.values import Value
 from hyperlocal_spark.settings.logs import Source
 
@@ -41,7 +41,7 @@ class Delimited:
     def absorb(self, other: "Delimited") -> None:
         self.preamble.update(other.preamble)
 
-    def parse(self, lines: DataFrame, wanted: Sequence[ColumnPath]) -> Table:
+    def parse(self, lines: DataFrame, wanted: Wanted) -> Table:
         names = [f"hyperlocal_{position}" for position in range(len(self.header))]
         options = {
             "sep": self.separator,

@@ -1,7 +1,7 @@
 """JSON Lines, flat or OpenRTB: finding the keys, and parsing the rows."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ from pyspark.sql.types import DataType, DoubleType, LongType, StringType, Struct
 
 from hyperlocal_spark.ingest.fields import ColumnPath, envelopes_of
 from hyperlocal_spark.ingest.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
-from hyperlocal_spark.ingest.tables import Table
+from hyperlocal_spark.ingest.tables import Table, Wanted
 from hyperlocal_spark.ingest.values import Value
 from hyperlocal_spark.settings.logs import Source
 
@@ -47,15 +47,16 @@ class JsonLines:
             known += examples[: MAX_EXAMPLES - len(known)]
             self.kinds.setdefault(path, set()).update(other.kinds[path])
 
-    def parse(self, lines: DataFrame, wanted: Sequence[ColumnPath], numeric: Collection[ColumnPath] = ()) -> Table:
+    def parse(self, lines: DataFrame, wanted: Wanted) -> Table:
         """Every value comes as text, because SSPs send numbers both with and without quotes.
 
-        Spark is slow to read a number as text. So those of `numeric` that the sample shows only as numbers are read
+        Spark is slow to read a number as text. So those wanted as numbers, if the sample shows nothing else, are read
         as such, and a line on which that fails is read again.
         """
         tree: Tree = {}
         for path in [*wanted, (UNPARSED,)]:
             reduce(lambda branch, key: branch.setdefault(key, {}), path, tree)
+        numeric = [path for path, as_number in wanted.items() if as_number]
         types = {path: kind for path in numeric if (kind := NUMBER_TYPES.get(frozenset(self.kinds.get(path, ()))))}
         if lines.sparkSession.conf.get("spark.sql.json.enablePartialResults") != "true":
             types = {}  # One number in quotes would blank the rest of the first reading.

@@ -18,6 +18,8 @@ from hyperlocal_spark.ingest.values import Value
 
 WALL_CLOCK_NANOS = "hyperlocal.wall_clock_nanos"  # Marks a time with no zone that Spark reads as a mere number.
 
+Wanted = dict[ColumnPath, bool]  # The columns to read, and whether each is wanted only as a number.
+
 
 @dataclass(frozen=True)
 class Table:
@@ -46,7 +48,7 @@ class Typed:
     def containers(self) -> set[ColumnPath]:
         return {path for path, kind in _nested_types(self.schema) if isinstance(kind, StructType | MapType)}
 
-    def parse(self, rows: DataFrame, wanted: Sequence[ColumnPath]) -> Table:
+    def parse(self, rows: DataFrame, wanted: Wanted) -> Table:
         return Table(rows, {column: reach(self.schema, column) for column in wanted})
 
 

@@ -21,9 +21,12 @@ THREADS = 16  # An object store moves a file by copying it.
 
 
 def claim_folder(out: str) -> None:
-    if storage.is_file(out) or (storage.list_folder(out) and not storage.is_file(f"{out}/{MARKER}")):
-        raise InputError(f"{out} holds files that `enrich` did not write. Give --out a new or empty folder.")
-    storage.mark_folder(out, MARKER)
+    refusal = InputError(f"{out} holds files that `enrich` did not write. Give --out a new or empty folder.")
+    if storage.is_file(out):
+        raise refusal
+    with storage.marking(out, MARKER) as strangers:
+        if strangers:
+            raise refusal
 
 
 def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, int]:

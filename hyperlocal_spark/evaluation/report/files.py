@@ -18,10 +18,9 @@ FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"  # With the 
 
 def claim_folder(out: str) -> None:
     """Refuses a folder that cannot be written, or in which a file of the user's would be replaced."""
-    taken = [name for name in (PAGE, *(f"{table}.csv" for table in TABLES)) if storage.is_file(f"{out}/{name}")]
-    if taken and not storage.is_file(f"{out}/{MARKER}"):
-        raise InputError(f"{out} holds a {min(taken)} that `evaluate` did not write. Give --out another folder.")
-    storage.mark_folder(out, MARKER)
+    with storage.marking(out, MARKER) as strangers:
+        if taken := strangers & {PAGE, *(f"{table}.csv" for table in TABLES)}:
+            raise InputError(f"{out} holds a {min(taken)} that `evaluate` did not write. Give --out another folder.")
 
 
 def write_files(out: str, page: str, tables: Mapping[str, pl.DataFrame]) -> None:

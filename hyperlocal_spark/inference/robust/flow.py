@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import released_later
+from hyperlocal_spark.caching import beside, released_later
 from hyperlocal_spark.geography.assign import assign_block_groups
 from hyperlocal_spark.inference.robust import fixes, results
 from hyperlocal_spark.inference.robust.confidence import Model
@@ -24,7 +24,7 @@ from hyperlocal_spark.inference.robust.rounds import vote_on_ips, vote_on_visits
 from hyperlocal_spark.inference.robust.study import study_ips
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests, each_chunk, each_group
-from hyperlocal_spark.parcels import Shipment, beside, exchange, gather, named, together, transform, unpack
+from hyperlocal_spark.parcels import Shipment, exchange, gather, named, together, transform, unpack
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOOKUP, NODES, Table

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from hyperlocal_spark.graph.indexing import time_order
 from hyperlocal_spark.graph.moves import inter_arrival_s, sum_moves
+from hyperlocal_spark.indexing import time_order
 from hyperlocal_spark.inference.robust.ballots import Basis, Kind
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED

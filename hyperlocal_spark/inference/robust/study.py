@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from hyperlocal_spark.graph.indexing import positions_in
+from hyperlocal_spark.indexing import positions_in
 from hyperlocal_spark.inference.robust import memory
 from hyperlocal_spark.inference.robust.ballots import Basis, Kind, as_ballots
 from hyperlocal_spark.inference.robust.context import Context
