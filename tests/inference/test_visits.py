@@ -1,10 +1,11 @@
 from datetime import timedelta
 
 import polars as pl
+import pytest
 
 from hyperlocal_spark.inference.robust.visits import IS_GOOD_FIX, Flaw
 from tests.bids import DAY, inside
-from tests.inference.days import number, seen, visits_of
+from tests.inference.days import evidence_after, number, seen, visits_of
 
 HOME, WORK = inside(0, 0), inside(5, 5)
 
@@ -24,6 +25,11 @@ def test_a_fix_that_an_app_carries_to_another_network_is_stale():
 
 def test_a_rounded_fix_is_coarse_even_after_a_trip_through_32_bits():
     assert flaws(visits_of(seen("a", "home", 0, (40.7400016784668, -73.98999786376953)))) == [Flaw.COARSE]
+
+
+def test_a_fix_that_claims_centimetres_still_places_its_ip():
+    (place,) = evidence_after(seen("a", "home", 0, HOME, accuracy=0.2)).select("lat", "lon").rows()
+    assert place == pytest.approx(HOME)
 
 
 def test_a_fix_said_to_come_from_the_ip_is_false():

@@ -13,6 +13,7 @@ from hyperlocal_spark.parcels import Shipment, Tables
 
 NOT_FROM_THE_DEVICE = (2, 3)  # OpenRTB's geo.type for an IP lookup, and for what the user typed.
 TYPICAL_ERROR_M = 20
+LEAST_ERROR_M = 1  # Errors are kept in whole metres, and one of 0 would outweigh all others without limit.
 ROUNDING_ERROR_M = {1: 4000, 2: 400, 3: 40}  # By decimals.
 COARSE_M = 200  # A larger error says little about a city's block group.
 UNRELATED = 4  # Devices, and networks. One phone can show two or three of each.
@@ -70,7 +71,7 @@ def grade_fixes(requests: pl.LazyFrame, grades: Grades) -> pl.LazyFrame:
     """Blanks false coordinates, and gives the rest a `point` and an `error_m`. `sent` marks rows that had any."""
     false = _is_admitted() | pl.col("point").is_in(grades.shared_points) | _source().is_in(grades.false_sources)
     rounding = pl.coalesce(pl.when(_has_decimals(count)).then(metres) for count, metres in ROUNDING_ERROR_M.items())
-    stated = pl.when(pl.col("accuracy") > 0).then("accuracy").otherwise(TYPICAL_ERROR_M)
+    stated = pl.when(pl.col("accuracy") > 0).then(pl.col("accuracy").clip(LEAST_ERROR_M)).otherwise(TYPICAL_ERROR_M)
     measured = requests.with_columns(point=POINT, sent=LAT.is_not_null(), error_m=pl.max_horizontal(stated, rounding))
     return measured.with_columns(kept=pl.col("sent") & ~false).with_columns(
         pl.when("kept").then(pl.col("lat", "lon", "point", "error_m"))
