@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import polars as pl
 import pyarrow.compute as pc
 
+from hyperlocal_spark.indexing import positions_in
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.settings.logs import UpstreamHash
@@ -24,6 +25,7 @@ RESERVED_V4 = (
 )
 RESERVED_V6 = ("::/3", "4000::/2", "8000::/1", "2001::/23", "2001:db8::/32", "3fff::/20")
 V4_IN_V6 = bytes(10) + b"\xff\xff"
+HEXADECIMAL = pl.Series([f"{group:x}" for group in range(2**16)])
 
 
 def address_keys(
@@ -43,7 +45,7 @@ def address_keys(
     names = addresses.select(ip=pl.when(usable).then("canonical"), prefix=pl.when(usable).then("prefix"))
     if upstream_hash is not None:
         raw = addresses.select(pl.when(usable & (pl.col("version") > 0)).then("address")).to_series()
-        digests = pl.Series([text and upstream_hash.of(text) for text in raw], dtype=pl.String)
+        digests = pl.Series([text and upstream_hash.of(_standard(text)) for text in raw], dtype=pl.String)
         names = names.with_columns(ip=pl.coalesce(digests, "ip"))
     return addresses.select(
         "outcome",
@@ -85,28 +87,38 @@ def _parse(texts: pl.Series, hashed: bool) -> pl.DataFrame:
 
 
 def _parse_v6(texts: pl.Series) -> pl.DataFrame:
-    """The C library parses and spells these, once for each distinct text."""
-    schema = {
-        "respelled": pl.String,
-        "upper": pl.UInt64,
-        "v6_bare": pl.Boolean,
-        "v6_canonical": pl.String,
-        "v6_prefix": pl.String,
-    }
-    candidates = texts.filter(texts.str.contains(":", literal=True)).unique()
-    parsed = pl.DataFrame([_read_v6(text) for text in candidates], schema, orient="row").with_columns(candidates)
-    return texts.to_frame().join(parsed, texts.name, "left", maintain_order="left").select(*schema)
+    """The C library parses those that have a colon. An IPv4 address in IPv6's notation is `respelled`."""
+    candidates = texts.to_frame().with_row_index("row").filter(texts.str.contains(":", literal=True))
+    packed = pl.Series(map(_packed_v6, candidates[texts.name]), dtype=pl.Binary)
+    is_v4 = packed.bin.starts_with(V4_IN_V6)
+    upper = pl.when(~is_v4).then(packed.bin.slice(0, 8).bin.reinterpret(dtype=pl.UInt64, endianness="big"))
+    lower = pl.lit(packed.bin.slice(8).bin.reinterpret(dtype=pl.UInt64, endianness="big"))
+    parsed = candidates.with_columns(upper=upper).select(
+        "upper",
+        respelled=pl.when(is_v4).then(pl.concat_str((lower // 256**at % 256 for at in (3, 2, 1, 0)), separator=".")),
+        v6_bare=(pl.col("upper") % 256 == 0) & (lower == 0),
+        v6_canonical=_v6_network(64),
+        v6_prefix=_v6_network(48),
+    )
+    rows = pl.int_range(len(texts), dtype=pl.UInt32, eager=True)
+    return parsed.gather(positions_in(candidates["row"], rows))
 
 
-def _read_v6(text: str) -> tuple[str | None, int | None, bool | None, str | None, str | None]:
+def _packed_v6(text: str) -> bytes | None:
     try:
-        packed = socket.inet_pton(socket.AF_INET6, text)
+        return socket.inet_pton(socket.AF_INET6, text)
     except (OSError, ValueError):
-        return None, None, None, None, None
-    if packed.startswith(V4_IN_V6):
-        return socket.inet_ntoa(packed[12:]), None, None, None, None
-    whole, subnet, site = (socket.inet_ntop(socket.AF_INET6, packed[:size].ljust(16, b"\0")) for size in (16, 8, 6))
-    return whole, int.from_bytes(packed[:8]), not any(packed[7:]), f"{subnet}/64", f"{site}/48"
+        return None
+
+
+def _standard(address: str) -> str:
+    return socket.inet_ntop(socket.AF_INET6, socket.inet_pton(socket.AF_INET6, address)) if ":" in address else address
+
+
+def _v6_network(bits: int) -> pl.Expr:
+    """As RFC 5952 spells it. The zeros at its end are the longest run, and so the one that is left out."""
+    groups = (pl.lit(HEXADECIMAL).gather(pl.col("upper") // 2 ** (48 - at) % 2**16) for at in range(0, bits, 16))
+    return pl.concat_str(groups, separator=":").str.replace("(:0)+$", "") + f"::/{bits}"
 
 
 def _outcome() -> pl.Expr:

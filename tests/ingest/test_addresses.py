@@ -48,6 +48,15 @@ def test_canonical_text_agrees_with_the_standard_library(key, addresses):
     assert found.to_list() == [key.of_text(text) for text in texts]
 
 
+@given(st.lists(st.sampled_from(["0", "0", "10", "abcd"]), min_size=7, max_size=7))
+def test_runs_of_zeros_are_left_out_as_the_standard_library_does(key, groups):
+    address = ipaddress.ip_address(":".join(["2600", *groups]))
+    expected = tuple(key.of_text(str(ipaddress.ip_network((address, bits), strict=False))) for bits in (64, 48))
+    assert address_keys([address.exploded], key).select("ip_key", "prefix_key").row(0) == expected
+    salted = UpstreamHash("md5", b"")
+    assert address_keys([address.exploded], key, salted)["ip_key"][0] == key.of_text(salted.of(str(address)))
+
+
 def test_a_raw_address_meets_its_upstream_hash(key):
     digest = hashlib.sha1(b"salt23.0.113.7").hexdigest().upper()
     raw, hashed = address_keys(["23.0.113.7", digest], key, UpstreamHash("sha1", b"salt"))["ip_key"]
