@@ -42,6 +42,15 @@ def shuffled_now(repartitioned: DataFrame) -> DataFrame:
     return _as_frame(rows, repartitioned)
 
 
+def split_partitions(shuffled: DataFrame, size: int) -> list[DataFrame]:
+    """Each run of `size` partitions. A filter would still read all the others."""
+    jvm, rows = shuffled.sparkSession._jvm, shuffled._jdf.queryExecution().toRdd()
+    assert jvm is not None
+    prune = getattr(jvm, "org.apache.spark.rdd.PartitionPruningRDD").create
+    runs = (list(range(first, first + size)) for first in range(0, rows.getNumPartitions(), size))
+    return [_as_frame(prune(rows, jvm.PythonUtils.toSeq(run).toSet()), shuffled) for run in runs]
+
+
 def beside(*shuffled: DataFrame) -> DataFrame:
     """Partition n has partition n of each. A union would lay the partitions end to end, and need another shuffle."""
     spark, plans = shuffled[0].sparkSession, [rows._jdf for rows in shuffled]

@@ -24,7 +24,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
-from hyperlocal_spark.caching import shuffled_now
+from hyperlocal_spark.caching import shuffled_now, split_partitions
 from hyperlocal_spark.session import unless_set
 
 SCHEMA = "name string, bucket int, rows binary"
@@ -99,10 +99,19 @@ def exchange(parcels: DataFrame, step: Step, buckets: int) -> DataFrame:
 
 def gather(parcels: DataFrame, buckets: int, packing: bool = False) -> DataFrame:
     """Brings each bucket together now, for any number of readers. `packing` says that `pack` is among the work."""
+    return gather_apart(parcels, buckets, packing=packing)[0]
+
+
+def gather_apart(parcels: DataFrame, buckets: int, *lanes: Sequence[str], packing: bool = False) -> list[DataFrame]:
+    """The same, as the tables that each lane names and then the rest, so that a reader pays only for its own."""
+    lane = F.lit(len(lanes))
+    for number, names in enumerate(lanes):
+        lane = F.when(F.col("name").isin(*names), number).otherwise(lane)
+    spread = parcels.repartitionById(buckets * (len(lanes) + 1), lane * buckets + F.col("bucket") % buckets)
     # Under any limit of bytes Spark measures its Arrow batch after every row, which takes longer than all the rest.
     limit = {"spark.sql.execution.arrow.maxBytesPerBatch": 2**31 - 1 if packing else BYTES_PER_BATCH}
     with unless_set(parcels.sparkSession, limit):
-        return shuffled_now(parcels.repartitionById(buckets, "bucket"))
+        return split_partitions(shuffled_now(spread), buckets)
 
 
 def together(*all_parcels: DataFrame) -> DataFrame:

@@ -40,6 +40,14 @@ def test_a_step_sees_all_the_rows_of_a_key(spark):
     assert sorted(parcels.unpack(counted, "key long, len long").collect()) == [(key, 100) for key in range(10)]
 
 
+def test_a_lane_holds_its_own_tables_alone_and_keeps_their_buckets(spark):
+    keys = spark.range(0, 100, numPartitions=3).selectExpr("id % 10 AS key")
+    packed = parcels.together(*(parcels.pack_as(keys, name, pl.col("key"), 4) for name in "abcd"))
+    lanes = parcels.gather_apart(packed, 4, ["a", "c"], ["absent"], ["d"])
+    held = [set(lane.selectExpr("name", "bucket", "spark_partition_id()").collect()) for lane in lanes]
+    assert held == [{(name, at, at) for name in names for at in range(4)} for names in ("ac", "", "d", "b")]
+
+
 def test_parcels_that_were_gathered_apart_meet_by_bucket(spark):
     keys = spark.range(0, 1000, numPartitions=3).selectExpr("id % 10 AS key")
     left, right = (parcels.gather(parcels.pack_as(keys, name, pl.col("key"), 4), 4) for name in ("left", "right"))

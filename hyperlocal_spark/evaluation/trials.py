@@ -33,8 +33,8 @@ def answer_by_robust(
 
     kinds = parcels.pack_as(located[IP_EVIDENCE].select("ip_key", "kind"), "kinds", pl.col("ip_key"), exam.buckets)
     questions = parcels.exchange(parcels.named(exam.questions, "questions").union(kinds), add_connections, exam.buckets)
-    answers = parcels.collect_rows(answer_from_locations(questions, located[LOCATIONS], exam.buckets))
-    return answers.with_columns(GEOID).drop("area_id", "radius_m", "replaces_fixes")
+    answers, _ = answer_from_locations(questions, located[LOCATIONS], exam.buckets)
+    return parcels.collect_rows(answers).with_columns(GEOID).drop("area_id", "radius_m", "replaces_fixes")
 
 
 def answer_by_lookup(exam: Exam, lookup: DataFrame) -> pl.DataFrame:

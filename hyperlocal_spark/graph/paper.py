@@ -14,7 +14,7 @@ from hyperlocal_spark.graph.nodes import mobile_node_ids, sight_nodes
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.ingest.requests import Requests, each_group
 from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Shipment, Tables, named, unpack
+from hyperlocal_spark.parcels import Shipment, Tables, unpack
 from hyperlocal_spark.settings.method import Graph
 
 # Vertices also have `frontier`, which marks known fixed IPs and both ends of each edge between the known and the
@@ -31,17 +31,18 @@ def build_graph(requests: Requests, settings: Graph) -> GraphFrame:
 def link_sightings(by_device: DataFrame, requests: Requests, settings: Graph) -> GraphFrame:
     link = partial(_link, min_iat_s=settings.min_iat_s, midnight=midnight_ms(requests.day), key=requests.key)
     by_node = parcels.exchange(by_device, link, requests.buckets)
-    graph = parcels.gather(parcels.exchange(by_node, _merge, requests.buckets), requests.buckets)
-    vertices, edges = (partial(_rows, graph, schema) for schema in (VERTICES, EDGES))
+    frontier, interior, crossing, inner = parcels.gather_apart(
+        parcels.exchange(by_node, _merge, requests.buckets), requests.buckets, ["frontier"], ["interior"], ["crossing"]
+    )
     # Constants let Spark skip a whole branch when it is asked for the frontier.
     return GraphFrame(
-        vertices("frontier", frontier=F.lit(True)).union(vertices("interior", frontier=F.lit(False))),
-        edges("crossing").union(edges("inner", known_end=F.lit(None).cast("long"))),
+        _rows(frontier, VERTICES, frontier=F.lit(True)).union(_rows(interior, VERTICES, frontier=F.lit(False))),
+        _rows(crossing, EDGES).union(_rows(inner, EDGES, known_end=F.lit(None).cast("long"))),
     )
 
 
-def _rows(graph: DataFrame, schema: str, name: str, **constants: Column) -> DataFrame:
-    return unpack(named(graph, name), schema).withColumns(constants)
+def _rows(table: DataFrame, schema: str, **constants: Column) -> DataFrame:
+    return unpack(table, schema).withColumns(constants)
 
 
 def sightings_by_device(requests: Requests, radius_m: float) -> DataFrame:

@@ -11,12 +11,11 @@ from hyperlocal_spark import parcels
 from hyperlocal_spark.caching import beside
 from hyperlocal_spark.graph.nodes import mobile_node_ids
 from hyperlocal_spark.indexing import positions_in
-from hyperlocal_spark.inference.points import geoids_of, locate_points
+from hyperlocal_spark.inference.points import geoids_of
 from hyperlocal_spark.inference.robust.visits import visit_code, visit_ids
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.parcels import Pending, Shipment, Tables
-from hyperlocal_spark.settings.geography import Geography
 from hyperlocal_spark.warehouse.tables import LEVELS
 
 ANSWER = {"area_id": pl.String, "source": pl.String, "confidence": pl.Float64, "radius_m": pl.Float64}
@@ -39,10 +38,10 @@ class NodeNamer:
         return mobile_node_ids(rows["ip_key"].fill_null(0), rows["ms"], midnight_ms(self.day), self.key)
 
 
-def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: int) -> Pending:
+def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: int) -> tuple[Pending, DataFrame]:
     """Each row of the parcels of `questions`, cut by `ip_key`, with its node's answer, or else its IP's.
 
-    `replaces_fixes` says that the row's own fix is not to be believed.
+    `replaces_fixes` says that the row's own fix is not to be believed. Any parcels of `points` come back apart.
     """
 
     def answer(tables: Tables) -> pl.DataFrame | None:
@@ -56,7 +55,8 @@ def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: i
 
     known = locations.select("node_id", "ip_key", "replaces_fixes", *ANSWER)
     both = questions.union(parcels.pack_as(known, "known", pl.col("ip_key"), buckets))
-    return Pending(parcels.gather(both, buckets, packing=True), answer)
+    points, asked = parcels.gather_apart(both, buckets, ["points"], packing=True)
+    return Pending(asked, answer), points
 
 
 def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) -> Pending:
@@ -87,9 +87,7 @@ def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) ->
     return Pending(beside(gathered, parcels.gather(parcels.transform(gathered, pass_on, buckets), buckets)), answer)
 
 
-def with_own_fixes(
-    answers: Pending, block_groups: DataFrame, settings: Geography, confidence: float | None, buckets: int
-) -> Pending:
+def with_own_fixes(answers: Pending, located: DataFrame, confidence: float | None) -> Pending:
     """Where a question has a `point` that is to be believed, its block group is the answer, even if it has none."""
 
     def prefer_fix(rows: pl.DataFrame, tables: Tables) -> pl.DataFrame:
@@ -97,8 +95,7 @@ def with_own_fixes(
         own = {"area_id": geoids_of(rows["point"], tables), "source": "fix", "confidence": confidence, "radius_m": None}
         return rows.with_columns(pl.when(stands).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
 
-    found = locate_points(answers.parcels, block_groups, settings, buckets)
-    return Pending(beside(answers.parcels, found), answers.make).then(prefer_fix)
+    return Pending(beside(answers.parcels, located), answers.make).then(prefer_fix)
 
 
 def _none_known(key: str) -> pl.DataFrame:

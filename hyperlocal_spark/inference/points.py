@@ -37,9 +37,9 @@ def unsettled(points: pl.DataFrame) -> Shipment:
 
 
 def locate_points(shipped: DataFrame, block_groups: DataFrame, settings: Geography, buckets: int) -> DataFrame:
-    """Gathered parcels, to be put beside those of the rows for `geoids_of`."""
+    """From parcels of `unsettled` points, gathered ones to be put beside those of the rows for `geoids_of`."""
     columns = "lat double, lon double, bucket int, point long"
-    points = parcels.unpack(parcels.named(shipped, "points"), columns, _distinct)
+    points = parcels.unpack(shipped, columns, _distinct)
     assigned = assign_block_groups(points, block_groups, settings).select("bucket", "point", "geoid")
     return parcels.gather(parcels.pack_as(assigned, "geoids", BUCKET, buckets), buckets, packing=True)
 

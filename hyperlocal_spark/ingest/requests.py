@@ -43,7 +43,7 @@ class Requests:
     grouping: Grouping | None  # What the parcels are gathered by.
     profile: Profile
     hashed_upstream: bool
-    surveyed: bool  # Whether the parcels also hold what a `survey` made of the requests.
+    surveyed: DataFrame | None  # Gathered parcels of what a `survey` made of the requests.
 
     @property
     def count(self) -> int:
@@ -73,9 +73,9 @@ def prepare_requests(
 
     with reading_logs():
         packed = parcels.pack(logs.select(*columns_to_key(day, robust)), key_and_tally, buckets)
-        packed = parcels.gather(packed, buckets, packing=True)
+        usable, tallies, surveyed = parcels.gather_apart(packed, buckets, ["requests"], profiling.TALLIES, packing=True)
     merge = partial(profiling.merge_tallies, max_device_requests=limit)
-    merged = parcels.transform(parcels.named(packed, *profiling.TALLIES), merge, 1)
+    merged = parcels.transform(tallies, merge, 1)
     tables = parcels.collect(merged, *profiling.TALLIES)
     if not tables:
         raise InputError(f"The logs hold no rows for {day}. Check --logs and --date.")
@@ -86,40 +86,38 @@ def prepare_requests(
     requests = Requests(
         day,
         keying.key,
-        packed,
+        usable,
         buckets,
         grouping,
         profiling.read_profile(tables),
         bool(keying.upstream_hash),
-        bool(survey),
+        surveyed if survey else None,
     )
     return _without_placeholders(requests) if requests.profile.placeholders else requests
 
 
 def each_chunk(requests: Requests, step: RequestStep) -> DataFrame:
     """Parcels of what `step` makes of the requests, taken in no particular groups."""
-    stored = parcels.named(requests.parcels, "requests")
-    return parcels.transform(stored, _on_requests(requests, step), requests.buckets, whole=False)
+    return parcels.transform(requests.parcels, _on_requests(requests, step), requests.buckets, whole=False)
 
 
 def each_group(requests: Requests, grouping: Grouping, step: RequestStep) -> DataFrame:
     """Parcels of what `step` makes of the requests, given all those of an IP, or of a device, at once."""
     if requests.grouping != grouping:
         requests = rewrite(requests, lambda rows: rows, grouping)
-    stored = parcels.named(requests.parcels, "requests")
-    return parcels.transform(stored, _on_requests(requests, step), requests.buckets)
+    return parcels.transform(requests.parcels, _on_requests(requests, step), requests.buckets)
 
 
 def rewrite(requests: Requests, change: Callable[[pl.DataFrame], pl.DataFrame], grouping: Grouping) -> Requests:
     """The requests with `change` applied to each chunk, as to hide some fixes."""
     by = _group_key(grouping, requests.profile.placeholders)
     changed = parcels.transform(
-        parcels.named(requests.parcels, "requests"),
+        requests.parcels,
         lambda tables: [Shipment("requests", change(tables["requests"]), by)],
         requests.buckets,
         whole=False,
     )
-    return replace(requests, parcels=parcels.gather(changed, requests.buckets), grouping=grouping, surveyed=False)
+    return replace(requests, parcels=parcels.gather(changed, requests.buckets), grouping=grouping, surveyed=None)
 
 
 def _on_requests(requests: Requests, step: RequestStep) -> parcels.Step:
@@ -156,7 +154,7 @@ def _without_placeholders(requests: Requests) -> Requests:
             "tallies", profiling.count_rows(rows.with_columns(ssp=ssp, outcome=pl.lit(Outcome.USED, pl.Int8)))
         )
 
-    counted = parcels.transform(parcels.named(requests.parcels, "requests"), recount, 1, whole=False)
+    counted = parcels.transform(requests.parcels, recount, 1, whole=False)
     summed = parcels.exchange(counted, lambda tables: [Shipment("tallies", _summed(tables["tallies"]))], 1)
     moved = parcels.collect(summed, "tallies")["tallies"]
     corrections = [moved.with_columns(-pl.exclude(profiling.TALLY_KEYS)), moved.with_columns(has_id=False)]

@@ -23,7 +23,7 @@ from hyperlocal_spark.inference.answers import (
     answer_from_lookup,
     with_own_fixes,
 )
-from hyperlocal_spark.inference.points import name_points, unsettled
+from hyperlocal_spark.inference.points import locate_points, name_points, unsettled
 from hyperlocal_spark.ingest.keying import Keying, columns_to_key, key_rows
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs, reading_logs
 from hyperlocal_spark.ingest.outcomes import Outcome
@@ -82,9 +82,9 @@ def enrich_day(
         geography = Geography(**record.settings["geography"])
         cores = read_cores(warehouse.block_groups_arrow(["geoid", "cores"])) if geography.assign == "polygon" else None
         questions = _ask_of_the_day(rows, record, keying, broadcast(spark, cores), buckets)
-        answers = answer_from_locations(questions, warehouse.read(spark, tables.LOCATIONS, day), buckets)
-        confidence = OWN_FIX_CONFIDENCE if record.method == "robust" else None
-        answers = with_own_fixes(answers, warehouse.block_groups(spark), geography, confidence, buckets)
+        answers, points = answer_from_locations(questions, warehouse.read(spark, tables.LOCATIONS, day), buckets)
+        located = locate_points(points, warehouse.block_groups(spark), geography, buckets)
+        answers = with_own_fixes(answers, located, OWN_FIX_CONFIDENCE if record.method == "robust" else None)
     request_id, ts, *kept = (StructField(name, rows.schema[alias].dataType) for alias, name in carried.items())
     schema = StructType([request_id, StructField("ssp", StringType()), ts, *ADDED, *kept])
     return answers.then(lambda answered, _: answered.select(CARRIED, *_added()).rename(carried)), schema

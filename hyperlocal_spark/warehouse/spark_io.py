@@ -14,6 +14,7 @@ from hyperlocal_spark.session import unless_set
 from hyperlocal_spark.storage import hadoop_uri
 from hyperlocal_spark.warehouse.delta import StoredTable
 
+SELDOM_REPEATING = ("ip_key", "prefix_key", "node_id", "src", "dst", "seen_at", "min_iat", "lat", "lon")
 # Each spares a write some work whose result nothing reads.
 WRITE_DEFAULTS = {
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
@@ -21,8 +22,8 @@ WRITE_DEFAULTS = {
     "spark.databricks.delta.stats.collect": "false",
     "spark.databricks.delta.history.metricsEnabled": "false",
     "spark.sql.maxConcurrentOutputFileWriters": "64",  # Or else Spark sorts the rows by their one day.
+    **{f"parquet.enable.dictionary#{name}": "false" for name in SELDOM_REPEATING},
 }
-HASH_COLUMNS = ("ip_key", "prefix_key", "node_id", "src", "dst", "seen_at")
 THREAD_PROPERTIES = ("spark.jobGroup.id", "spark.job.description", "spark.scheduler.pool")  # The caller's.
 
 
@@ -47,11 +48,7 @@ def replace_day(day: date, frames: Mapping[StoredTable, DataFrame]) -> None:
                 spark.sparkContext.setLocalProperty(name, value)
         declared = [F.col(column.name).cast(column.dataType) for column in from_arrow_schema(stored.table.schema)]
         dated = frames[stored].select(*declared, F.lit(day).alias("day"))
-        # Hashes never repeat, and trying a dictionary on them is most of the cost of writing them.
-        plain = {f"parquet.enable.dictionary#{name}": "false" for name in HASH_COLUMNS}
-        dated.write.options(**plain).save(
-            hadoop_uri(stored.uri), format="delta", mode="overwrite", replaceWhere=f"day = '{day}'"
-        )
+        dated.write.save(hadoop_uri(stored.uri), format="delta", mode="overwrite", replaceWhere=f"day = '{day}'")
 
     with unless_set(spark, WRITE_DEFAULTS), ThreadPoolExecutor(len(frames)) as threads:
         list(threads.map(write, frames))

@@ -16,6 +16,7 @@ RESOLD_MS = 1000  # Two requests this close are one impression, seen through two
 HOUR_MS = 3_600_000
 
 VERTEX = ("id", "ip_key", "kind", "real", "start", "lat", "lon", "error_m", "trust")
+SENDER = ("id", "lat", "lon", "error_m", "strength")
 LINKED = ("id", "ip_key", "prefix_key", "kind", "track", "anonymous", "real", "start", "end")
 
 
@@ -34,11 +35,11 @@ def merge_links(tables: Tables) -> Iterator[Shipment]:
     links, vertices = tables["links"], tables["vertices"].rename({"trust": "strength"})
     arcs = links.group_by("src", "dst").agg(pl.min("basis", "detail", "hours", "to_fixed"), min_iat=pl.min("iat"))
     yield Shipment("ip_round_arcs", arcs.filter("to_fixed"))
-    yield Shipment("ip_round_vertices", vertices.filter("to_fixed"))
+    yield Shipment("ip_round_vertices", vertices.filter("to_fixed").select(SENDER))
     yield Shipment("visit_round_arcs", arcs.filter(~pl.col("to_fixed")))
-    yield Shipment("visit_round_vertices", vertices.filter(~IS_FIXED))
+    yield Shipment("visit_round_vertices", vertices.filter(~IS_FIXED).select(SENDER))
     yield Shipment("edges", sum_moves(links.filter("stored"), counted=pl.col("moved")))
-    yield Shipment("nodes", vertices.filter("real", IS_TODAY))
+    yield Shipment("nodes", vertices.filter("real", IS_TODAY).select("id", "ip_key", "kind", "start", known=HAS_PLACE))
 
 
 def link_devices(visits: pl.DataFrame, min_iat_s: float) -> pl.DataFrame:

@@ -1,11 +1,8 @@
-"""Positions on their way to Sedona. Answers, lookup rows and probes all go in one join, told apart by their role."""
+"""Positions that await a block group. Answers, lookup rows and probes have one shape, and differ in their role."""
 
-from collections.abc import Iterator
 from enum import IntEnum
 
 import polars as pl
-
-from hyperlocal_spark.parcels import Shipment
 
 
 class Role(IntEnum):
@@ -32,9 +29,3 @@ def as_positions(rows: pl.DataFrame, role: Role) -> pl.DataFrame:
     return rows.with_columns(**(absent | {"role": role})).select(
         pl.col(name).cast(kind) for name, kind in POSITIONS.items()
     )
-
-
-def sort_by_role(assigned: pl.DataFrame) -> Iterator[Shipment]:
-    yield Shipment("day", assigned.filter(ROLE == Role.DAY).drop("lat", "lon"))
-    yield Shipment("lookup", assigned.filter(ROLE == Role.LOOKUP).drop("lat", "lon"))
-    yield Shipment("probes", assigned.filter(ROLE > Role.LOOKUP))

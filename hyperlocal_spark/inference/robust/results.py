@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hyperlocal_spark.inference.robust.ballots import BASIS, DAY_S, GAP_S, Basis, Kind, ballot_scorecard
 from hyperlocal_spark.inference.robust.confidence import Model
-from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, KIND, as_evidence, lifetime_days
+from hyperlocal_spark.inference.robust.evidence import KIND, as_evidence, lifetime_days
 from hyperlocal_spark.inference.robust.ips import Reason
 from hyperlocal_spark.inference.robust.positions import ROLE, Role
 from hyperlocal_spark.ingest.keying import midnight_ms
@@ -37,7 +37,7 @@ class Results:
     model: Model
 
     def nodes(self, nodes: pl.DataFrame) -> pl.DataFrame:
-        return nodes.with_columns(_as_word("kind"), node_id="id", seen_at=self._seen_at(), known=HAS_PLACE)
+        return nodes.with_columns(_as_word("kind"), node_id="id", seen_at=self._seen_at())
 
     def locations(self, answers: pl.DataFrame) -> pl.DataFrame:
         rated = self.model.day.rate(answers.filter(pl.col("start") >= 0), self.settings.robust.min_confidence)

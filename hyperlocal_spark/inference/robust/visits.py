@@ -55,7 +55,7 @@ def find_visits(requests: pl.DataFrame, grades: Grades, day: date, key: Key, max
         visit_ids(visits["device"], visits["code"], day, key),
         track=pl.when("anonymous").then(pseudonym).otherwise("device"),
     )
-    visits = visits.gather(time_order(visits["track"], visits["start"], visits["visit"]))
+    visits = visits.rechunk().gather(time_order(visits["track"], visits["start"], visits["visit"]))
     trust = _judge_fixes(visits.with_row_index("row").filter(LAT.is_not_null()), max_speed_mps)
     judged = visits.with_columns(
         trust[name].clear(len(visits)).scatter(trust["row"], trust[name]) for name in ("trust", "too_fast")
