@@ -77,8 +77,9 @@ class HoldOut:
 def hide_fixes(requests: Requests, hold_out: HoldOut) -> Requests:
     by_device = requests if requests.grouping == "device" else rewrite(requests, lambda rows: rows, "device")
     # One parcel for each bucket, so that `blank` sees whole devices.
-    stored = by_device.parcels
-    merged = parcels.transform(stored, lambda tables: [Shipment("requests", tables["requests"])], requests.buckets)
+    merged = parcels.transform(
+        by_device.parcels, lambda tables: [Shipment("requests", tables["requests"])], requests.buckets
+    )
     return rewrite(replace(by_device, parcels=merged), hold_out.blank, "device")
 
 

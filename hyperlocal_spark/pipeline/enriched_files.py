@@ -17,6 +17,8 @@ from hyperlocal_spark.parcels import Pending
 MARKER = "_hyperlocal_enriched"  # Only a folder that holds this is ever emptied.
 DRAFTS = "_drafts"
 SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"  # Where Spark looks for the types that Arrow lacks.
+# A file holds a bucket of hashed IPs, so its ranges of ids and areas would let no reader skip it.
+FILE_OPTIONS = {"store_schema": False, "write_statistics": ["ts"]}
 THREADS = 16  # An object store moves a file by copying it.
 
 
@@ -38,7 +40,7 @@ def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, 
     def write(rows: pl.DataFrame) -> pl.DataFrame:
         name = f"part-{uuid.uuid4().hex}"  # Each attempt at a task has its own, and Spark reports only one.
         table = rows.select(columns.names).to_arrow().cast(columns)
-        with pq.ParquetWriter(f"{folder}/{DRAFTS}/{name}", columns, files, store_schema=False) as writer:
+        with pq.ParquetWriter(f"{folder}/{DRAFTS}/{name}", columns, files, **FILE_OPTIONS) as writer:
             writer.add_key_value_metadata({SPARK_SCHEMA: schema.json()})
             writer.write_table(table)
         return rows.select(name=pl.lit(name), rows=pl.len(), located=pl.col("geoid").count())
