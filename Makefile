@@ -29,7 +29,7 @@ $(TOOLS)/.installed: tests/proofs/airflow-requirements.txt
 	micromamba create --quiet --yes --prefix $(abspath $(TOOLS))/seaweedfs --channel conda-forge seaweedfs=4.18
 	touch $@
 
-# About 45 minutes on two cores, and 25 GB of disk.
+# About 40 minutes on two cores, and 30 GB of disk.
 bench: $(BIN)/.installed
 	$(BIN)/python benchmarks/speed.py build/bench-$(PEOPLE) --people $(PEOPLE)
 
