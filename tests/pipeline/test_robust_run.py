@@ -7,7 +7,7 @@ import pytest
 
 from hyperlocal_spark import api, parcels
 from hyperlocal_spark.warehouse import Warehouse, tables
-from tests.bids import DAY, bid, geoid, inside, save_grid, save_logs
+from tests.bids import DAY, as_table, bid, geoid, inside, save_grid, save_logs
 
 NEXT = DAY + timedelta(1)
 CELLULAR = {"connection_type": 6}
@@ -103,6 +103,17 @@ def test_confidence_falls_in_the_second_round(folder, answers, key):
         row for row in stored(folder / "w", tables.LOCATIONS) if row["node_id"] == key.of_text("23.0.5.1")
     )
     assert answers["collective"].confidence < first_round["confidence"]
+
+
+@pytest.mark.parametrize(("rule", "off_the_map"), [("polygon", None), ("centroid", geoid(9, 0))])
+def test_the_rule_decides_a_fix_just_off_the_map_and_not_one_within(spark, key, folder, rule, off_the_map):
+    bids = [*burst("a", "23.0.0.1", 100, inside(2, 2)), *burst("b", "23.0.1.1", 100, inside(9.6, 0))]
+    settings = api.load_settings(overrides=[f"geography.assign={rule}", "robust.min_confidence=0"])
+    with api.releasing_caches():
+        requests = api.read_requests(spark.createDataFrame(as_table(bids)), NEXT, key, settings)
+        located = api.locate_requests(requests, Warehouse(folder / "w").block_groups(spark), settings)
+        found = dict(located["locations"].select("ip_key", "geoid").collect())
+    assert found == {key.of_text("23.0.0.1"): geoid(2, 2), key.of_text("23.0.1.1"): off_the_map}
 
 
 def test_an_inference_is_remembered_as_an_inference(folder, key):
