@@ -21,7 +21,6 @@ from hyperlocal_spark.ingest.values import (
     text,
     word,
 )
-from hyperlocal_spark.settings.logs import Consent
 
 FLAGS = {
     "lmt": Outcome.OPT_OUT_LMT,
@@ -36,15 +35,13 @@ DOES_NOT_APPLY = "1---"
 AS_USUALLY_WRITTEN = tuple(map(str.upper, NOT_OPTED_OUT))
 
 
-def refusals(fields: Mapping[str, Sequence[Value]], rules: Consent) -> list[Column]:
+def refusals(fields: Mapping[str, Sequence[Value]]) -> list[Column]:
     """For each signal, in order of precedence: its outcome if it forbids the row's use, else null."""
     outcomes = [
         F.when(any_of(map(is_set, fields[flag])), outcome.value) for flag, outcome in FLAGS.items() if flag in fields
     ]
     outcomes += [F.when(is_zero_id(text(value)), Outcome.OPT_OUT_ZERO_ID.value) for value in fields.get("nuid", ())]
     outcomes += map(_us_privacy_refusal, fields.get("us_privacy", ()))
-    if rules.require_signal:
-        outcomes.append(F.when(~_has_signal(fields), Outcome.NO_CONSENT_SIGNAL.value))
     return outcomes
 
 
@@ -63,7 +60,7 @@ def _us_privacy_refusal(value: Value) -> Column:
     return F.when(is_unusual, refused.otherwise(Outcome.UNREADABLE_US_PRIVACY.value))
 
 
-def _has_signal(fields: Mapping[str, Sequence[Value]]) -> Column:
+def has_signal(fields: Mapping[str, Sequence[Value]]) -> Column:
     """Whether the person's choice was passed on. `coppa` and `gdpr` only say which law applies."""
     choices = [is_stated(value) for field in ("lmt", "dnt", "gpc", "gpp") for value in fields.get(field, ())]
     choices += [is_stated(value) & (word(value) != DOES_NOT_APPLY) for value in fields.get("us_privacy", ())]

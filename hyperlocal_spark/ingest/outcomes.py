@@ -25,18 +25,28 @@ class Outcome(IntEnum):
     OPT_OUT_COPPA = 10
     OPT_OUT_GDPR = 11
     OPT_OUT_GPC = 12
-    OPT_OUT_ZERO_ID = 13
-    OPT_OUT_US_PRIVACY = 14
-    UNREADABLE_US_PRIVACY = 15
-    NO_CONSENT_SIGNAL = 16
+    OPT_OUT_ATTS = 13
+    OPT_OUT_PRIVACY_TREATMENTS = 14
+    OPT_OUT_ZERO_ID = 15
+    OPT_OUT_US_PRIVACY = 16
+    UNREADABLE_US_PRIVACY = 17
+    UNREADABLE_CONSENT = 18  # What should hold consent values is in a shape that cannot be opened.
+    NO_CONSENT_SIGNAL = 19
 
-    OUTSIDE_US = 17
+    OUTSIDE_US = 20
 
     # Decided after screening, once for each distinct GPP string and address.
-    OPT_OUT_GPP = 18
-    UNREADABLE_GPP = 19
-    NO_IP = 20
-    BAD_IP = 21
-    PRIVATE_IP = 22
-    FORGOTTEN = 23
-    NO_DEVICE_ID = 24
+    OPT_OUT_GPP = 21
+    UNREADABLE_GPP = 22
+    NO_IP = 23
+    BAD_IP = 24
+    PRIVATE_IP = 25
+    FORGOTTEN = 26
+    NO_DEVICE_ID = 27
+
+    # Decided last, once the whole day is read: another request of the device opted out.
+    OPT_OUT_DEVICE = 28
+
+
+# The refusals. Consent that cannot be read counts as one; silence does not.
+OPT_OUTS = tuple(outcome for outcome in Outcome if outcome.name.startswith(("OPT_OUT_", "UNREADABLE_")))

@@ -31,7 +31,7 @@ Fields = Mapping[str, Sequence[Value]]
 
 COLUMNS = (
     *("request_id", "ts", "ssp", "app", "device", "ip", "ip_form", "cellular"),
-    *("lat", "lon", "geo_type", "accuracy", "lastfix", "gpp", "outcome"),
+    *("lat", "lon", "geo_type", "accuracy", "lastfix", "gpp", "opted_out", "outcome"),
 )
 MAX_SSP_CHARACTERS = 64
 MAX_FLOAT = 3e38
@@ -66,6 +66,7 @@ def screen(
     steps, zone = Steps(rows), rows.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     ssp = F.coalesce(intact(first("ssp", "string", _ssp_name)), F.lit((source.name or "unknown")[:MAX_SSP_CHARACTERS]))
     nuid, user_id, ip = ([stated(text(value)) for value in fields.get(name, ())] for name in ("nuid", "user_id", "ip"))
+    refusal = steps.once(first_of(consent.refusals(fields), "int"))
     converted = {
         "request_id": intact(first("request_id", "string")),
         "ts": first("ts", "timestamp", lambda value: read_time(value, source, zone, steps.once)),
@@ -78,7 +79,8 @@ def screen(
         **{name: first(name, "double", amount) for name in ("accuracy", "lastfix")},
         "gpp": consent.gpp_strings(fields.get("gpp", ())),
         "flaw": F.lit(None).cast("int") if flaw is None else flaw,
-        "broken_rule": first_of(_broken_rules(fields, ssp, rules), "int"),
+        "refusal": refusal,
+        "broken_rule": first_of(_broken_rules(fields, ssp, refusal, rules), "int"),
         **{f"kept_{position}": intact(column) for position, column in enumerate(kept.values())},
     }
     # Two projections, so that Spark converts each value once however often the second names it.
@@ -94,6 +96,7 @@ def screen(
         _measure(F.col("accuracy")).alias("accuracy"),
         _age_of_fix(F.col("lastfix"), F.col("ts")).alias("lastfix"),
         "gpp",
+        F.col("refusal").isNotNull().alias("opted_out"),  # Even where an earlier rule gives the outcome.
         _outcome(F.col("ts"), F.col("flaw"), F.col("broken_rule"), day, margin).cast("byte").alias("outcome"),
         *(F.col(f"kept_{position}").alias(name) for position, name in enumerate(kept)),
     )
@@ -109,14 +112,15 @@ def _outcome(ts: Column, flaw: Column, broken_rule: Column, day: date | None, ma
     return F.when(ts >= start + DAY, Outcome.OTHER_DAY.value).when(ts < start, earlier).otherwise(on_the_day)
 
 
-def _broken_rules(fields: Fields, ssp: Column, rules: Consent) -> list[Column]:
+def _broken_rules(fields: Fields, ssp: Column, refusal: Column, rules: Consent) -> list[Column]:
     """For each rule, in order of precedence: its outcome if the row breaks it, else null."""
     allowed = [name.strip().lower()[:MAX_SSP_CHARACTERS] for name in rules.allowed_ssps or ()]
     is_barred = F.lit(False) if rules.allowed_ssps is None else ~F.lower(ssp).isin(allowed)
     return [
         F.when(is_barred, Outcome.SSP_NOT_ALLOWED.value),
         F.when(any_of(map(is_set, merged(fields.get("test", ())))), Outcome.TEST.value),
-        *consent.refusals(fields, rules),
+        refusal,
+        *([F.when(~consent.has_signal(fields), Outcome.NO_CONSENT_SIGNAL.value)] if rules.require_signal else []),
         F.when(any_of(map(_is_abroad, merged(fields.get("country", ())))), Outcome.OUTSIDE_US.value),
     ]
 
