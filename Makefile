@@ -44,5 +44,5 @@ format: $(BIN)/.installed
 	$(BIN)/ruff format .
 
 lock:
-	uv pip compile setup.cfg --extra dev --universal --python-version 3.11 \
+	uv pip compile setup.cfg --extra dev --universal --python-version 3.15 \
 		--no-header --no-annotate --output-file conf/requirements.lock

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from py4j.java_gateway import JavaObject
 from pyspark import Broadcast, StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
-T = TypeVar("T")
 _held: ContextVar[ExitStack] = ContextVar("held")
 
 
@@ -23,7 +21,7 @@ def released_later(rows: DataFrame) -> DataFrame:
     return rows
 
 
-def broadcast(spark: SparkSession, value: T) -> "Broadcast[T]":
+def broadcast[T](spark: SparkSession, value: T) -> Broadcast[T]:
     """A value of bounded size, which each worker unpickles once and not for every task."""
     shared = spark.sparkContext.broadcast(value)
     _release_later(shared.unpersist)

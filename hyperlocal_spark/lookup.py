@@ -121,7 +121,7 @@ class Keyer:
         address, slash, length = text.partition("/")
         try:
             packed = inet_pton(AF_INET6 if ":" in address else AF_INET, address)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return (text.lower() if _is_hexadecimal(text) else text,)
         if packed.startswith(_V4_IN_V6):
             packed = packed[12:]

@@ -51,7 +51,7 @@ class Pending(NamedTuple):
     parcels: DataFrame  # Gathered.
     make: Callable[[Tables], pl.DataFrame | None]
 
-    def then(self, change: Callable[[pl.DataFrame, Tables], pl.DataFrame | None]) -> "Pending":
+    def then(self, change: Callable[[pl.DataFrame, Tables], pl.DataFrame | None]) -> Pending:
         make = self.make
         return Pending(self.parcels, lambda tables: None if (rows := make(tables)) is None else change(rows, tables))
 
@@ -167,7 +167,7 @@ def _as_rows(
     columns = StructType.fromDDL(schema) if isinstance(schema, str) else schema
     columns = from_arrow_schema(columns) if isinstance(columns, pa.Schema) else columns
     assert isinstance(columns, StructType)
-    arrow_schema = to_arrow_schema(columns)
+    arrow_schema = to_arrow_schema(columns, timezone="UTC")
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         _spare_next_task()

@@ -2,17 +2,25 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Thread
 
 from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.jars import cache_folder, fetch_jars, find_java
+from hyperlocal_spark.jars import cache_folder, fetch_jars, find_java, pinned_jars
 
-EXTENSIONS = ("io.delta.sql.DeltaSparkSessionExtension", "org.apache.sedona.sql.SedonaSqlExtensions")
+DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+NEEDED_CLASSES = (DELTA_EXTENSION, "org.apache.sedona.sql.UDF.Catalog")
+# Spark's launcher gives every JVM the two options that these are about, and Java has none to silence them.
+LAUNCHER_WARNINGS = (b"WARNING: Using incubator modules", b"WARNING: package sun.security.action not in")
+# PySpark checks pandas' version in `mapInArrow`, which uses none of it.
+PANDAS_WARNING = "PySpark does not yet fully support pandas"
 BUNDLE_PYTHON = "./environment/python"  # Where an executor finds it.
 # They keep what they have freed: in a virtual machine, fresh pages can cost more than the work.
 ALLOCATORS = {
@@ -41,7 +49,6 @@ DEFAULTS = {
     # Spark already runs a task on every core.
     "spark.executorEnv.POLARS_MAX_THREADS": "1",
     **{f"spark.executorEnv.{name}": value for name, value in ALLOCATORS.items()},
-    "spark.executorEnv.SCARF_NO_ANALYTICS": "true",
 }
 JVM_OPTIONS = (
     "-XX:+UseParallelGC",
@@ -77,19 +84,21 @@ ONE_MACHINE_DEFAULTS = {
 
 def start_spark(properties: Mapping[str, object] | None = None) -> SparkSession:
     """The running session, or a new one. Under spark-submit, its master, jars and properties are kept."""
-    os.environ["SCARF_NO_ANALYTICS"] = "true"
+    warnings.filterwarnings("ignore", PANDAS_WARNING, FutureWarning)
     if running := SparkSession.getActiveSession():
         return running
     given = {
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in (properties or {}).items()
     }
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    SparkContext._ensure_initialized(conf=SparkConf().setAll(list((given if submitted else _local() | given).items())))
+    if "PYSPARK_GATEWAY_PORT" in os.environ or SparkContext._gateway:
+        SparkContext._ensure_initialized()
+    else:
+        _launch_jvm(_local() | given)
     conf = SparkConf()
     for name, value in (DEFAULTS | (ONE_MACHINE_DEFAULTS if _is_local(conf) else {}) | given).items():
         conf.setIfMissing(name, value)
-    extensions = [*filter(None, (conf.get("spark.sql.extensions") or "").split(",")), *EXTENSIONS]
+    extensions = [*filter(None, (conf.get("spark.sql.extensions") or "").split(",")), DELTA_EXTENSION]
     conf.set("spark.sql.extensions", ",".join(dict.fromkeys(extensions)))
     _use_bundle_in_place(conf)
     _require_jars()
@@ -109,6 +118,21 @@ def unless_set(spark: SparkSession, properties: Mapping[str, object]) -> Iterato
             spark.conf.unset(name)
 
 
+def _launch_jvm(properties: Mapping[str, str]) -> None:
+    read_end, write_end = os.pipe()
+    Thread(target=_relay_errors, args=[read_end], daemon=True).start()
+    with open(write_end, "wb") as errors:
+        gateway = launch_gateway(SparkConf().setAll(list(properties.items())), {"stderr": errors})
+    SparkContext._ensure_initialized(gateway=gateway)
+
+
+def _relay_errors(pipe: int) -> None:
+    with open(pipe, "rb") as errors:
+        for line in errors:
+            if not line.startswith(LAUNCHER_WARNINGS):
+                os.write(2, line)
+
+
 def _local() -> dict[str, str]:
     find_java()
     for name, value in {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", **ALLOCATORS}.items():
@@ -116,7 +140,7 @@ def _local() -> dict[str, str]:
     if "SPARK_CONF_DIR" not in os.environ and "SPARK_HOME" not in os.environ:
         os.environ["SPARK_CONF_DIR"] = str(Path(__file__).with_name("spark_conf"))
     return LOCAL_DEFAULTS | {
-        "spark.driver.extraClassPath": os.pathsep.join(map(str, fetch_jars())),
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, fetch_jars(pinned_jars()))),
         "spark.sql.warehouse.dir": str(
             cache_folder() / "catalog"
         ),  # Or Spark leaves an empty folder wherever it is run.
@@ -138,5 +162,5 @@ def _use_bundle_in_place(conf: SparkConf) -> None:
 def _require_jars() -> None:
     assert SparkContext._jvm is not None
     loader = SparkContext._jvm.java.lang.Thread.currentThread().getContextClassLoader()
-    if any(loader.getResource(name.replace(".", "/") + ".class") is None for name in EXTENSIONS):
+    if any(loader.getResource(name.replace(".", "/") + ".class") is None for name in NEEDED_CLASSES):
         raise InputError('Spark lacks the Delta or Sedona jars. Give spark-submit --jars "$(hyperlocal jars)".')

@@ -1,10 +1,10 @@
-from hyperlocal_spark.jars import JARS
+from hyperlocal_spark.jars import pinned_jars
 from hyperlocal_spark.pipeline.bundle import needed_distributions
 
 
 def test_a_bundle_takes_what_the_job_imports_and_leaves_spark_and_the_test_tools():
     names = {distribution.name.lower() for distribution in needed_distributions()}
-    assert {"deltalake", "arro3-core", "polars", "pyarrow", "apache-sedona", "pandas"} <= names
+    assert {"deltalake", "arro3-core", "polars", "pyarrow", "graphframes-py", "pandas"} <= names
     assert not {"pyspark", "py4j", "pytest", "ruff"} & names
 
 
@@ -16,4 +16,4 @@ def test_a_bundle_in_use_is_never_written_over(hyperlocal, tmp_path):
 
 def test_jars_prints_what_spark_submit_takes(hyperlocal):
     paths = hyperlocal("jars")[1].strip().split(",")
-    assert [path.endswith(".jar") for path in paths] == [True] * len(JARS)
+    assert [path.endswith(".jar") for path in paths] == [True] * len(pinned_jars())

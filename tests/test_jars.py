@@ -23,5 +23,5 @@ def test_a_missing_or_wrong_java_gets_a_one_line_remedy(tmp_path, monkeypatch, v
         (tmp_path / "bin").mkdir()
         (tmp_path / "bin/java").write_text(f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n")
         (tmp_path / "bin/java").chmod(0o755)
-    with pytest.raises(InputError, match=rf"^.*{message}.*Install Java 17.*$"):
+    with pytest.raises(InputError, match=rf"^.*{message}.*Install Java 25.*$"):
         find_java()

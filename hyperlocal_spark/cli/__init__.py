@@ -9,7 +9,18 @@ from hyperlocal_spark.cli.app import app
 from hyperlocal_spark.errors import DayHeld, InputError
 
 # Each adds its commands to `app`, in the order that --help lists them.
-COMMAND_MODULES = ("demo", "boundaries", "check", "daily", "evaluate", "explain", "operations", "export", "forget", "cluster")
+COMMAND_MODULES = (
+    "demo",
+    "boundaries",
+    "check",
+    "daily",
+    "evaluate",
+    "explain",
+    "operations",
+    "export",
+    "forget",
+    "cluster",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -35,7 +35,7 @@ def check(
     print("\n".join(report(findings)))
 
 
-def report(findings: "Findings") -> Iterator[str]:
+def report(findings: Findings) -> Iterator[str]:
     from hyperlocal_spark.ingest.advice import shown
 
     for layout in findings.layouts:
@@ -69,4 +69,4 @@ def _figures(ssp: dict[str, Any]) -> list[str]:
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
-        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)])

@@ -46,8 +46,8 @@ def bundle(
 @app.command()
 def jars(s3: WithS3 = False, config: Config = None, overrides: Overrides = None) -> None:
     """Fetch the jars, and print their paths for --jars."""
-    from hyperlocal_spark.jars import JARS, S3_JARS, fetch_jars
+    from hyperlocal_spark.jars import fetch_jars, pinned_jars
     from hyperlocal_spark.settings import load_settings
 
     load_settings(config, overrides or ())
-    print(*fetch_jars(JARS | S3_JARS if s3 else JARS), sep=",")
+    print(*fetch_jars(pinned_jars(s3=s3)), sep=",")

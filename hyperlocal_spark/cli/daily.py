@@ -96,7 +96,7 @@ def enrich(
     print(f"{day}: {counts['rows']:,} rows in {out}, {counts['located']:,} with a block group.")
 
 
-def summary(record: "DayRecord") -> str:
+def summary(record: DayRecord) -> str:
     rows, outcomes = record.metrics["rows"], record.details["outcomes"]
     dropped = ", ".join(f"{count:,} {name}" for name, count in outcomes.items() if name != "used")
     used, read = outcomes.get("used", 0), sum(outcomes.values())

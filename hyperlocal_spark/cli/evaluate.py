@@ -46,7 +46,7 @@ def evaluate(
     print(f"{summary(evaluation)}\nThe report is {out.rstrip('/')}/report.html")
 
 
-def summary(evaluation: "Evaluation") -> str:
+def summary(evaluation: Evaluation) -> str:
     lines = [
         f"{evaluation.day}: {evaluation.unlocated:,} of {evaluation.used:,} usable requests came with no location."
     ]

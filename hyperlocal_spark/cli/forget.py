@@ -53,7 +53,7 @@ def _entries(given: list[str] | None, file: str | None) -> list[str]:
         try:
             content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
             lines += content.decode("utf-8-sig").splitlines()
-        except (OSError, UnicodeDecodeError):
+        except OSError, UnicodeDecodeError:
             # The name is not quoted: an address or id may have been passed in its place.
             raise InputError(
                 "Cannot read the list to forget. Give the path of a UTF-8 file, one entry a line."

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from hyperlocal_spark.warehouse import Warehouse
 
 
-def open_warehouse(uri: str, config: Path | None, overrides: list[str] | None) -> tuple["Warehouse", "Settings"]:
+def open_warehouse(uri: str, config: Path | None, overrides: list[str] | None) -> tuple[Warehouse, Settings]:
     from hyperlocal_spark.settings import load_settings
 
     settings = load_settings(config, overrides or ())

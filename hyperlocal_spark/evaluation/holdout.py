@@ -34,7 +34,7 @@ class HoldOut:
     placeholders: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, requests: Requests, settings: Settings) -> "HoldOut":
+    def of(cls, requests: Requests, settings: Settings) -> HoldOut:
         affordable = settings.evaluation.max_requests / max(requests.count, 1)
         return cls(min(settings.evaluation.held_out_share, affordable), requests.profile.placeholders)
 

@@ -85,7 +85,7 @@ def _cores_of_cells(pieces: pl.DataFrame) -> pl.DataFrame:
     patches, _ = ndimage.label(~_touched(shapes, scale, corner, cell), side_by_side)
 
     # Each patch is asked about at the middle of one of its squares.
-    patch, square = (found[1:] for found in np.unique(np.append(0, patches), return_index=True))
+    patch, square = (found[1:] for found in np.unique(np.insert(patches.ravel(), 0, 0), return_index=True))
     its_cell, row, column = np.unravel_index(square - 1, patches.shape)
     asked = pl.DataFrame({"patch": patch, "cell": its_cell, "x": column + 0.5, "y": row + 0.5})
     pairs = asked.join(pl.DataFrame({"cell": cell}).with_row_index("piece"), "cell")

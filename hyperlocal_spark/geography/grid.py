@@ -4,7 +4,7 @@ The map is divided into tiles, and each tile into equal cells: the more detail i
 smaller its cells. At level n a cell is 2^-n degrees wide, so its edges are exact in floating point.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,10 @@ OVERLAP_M = 5.0  # A piece keeps its true border this far beyond its cell.
 _SPAN = 1 << 20  # More than the columns or rows of any level.
 _LEVELS = 16
 
-T = TypeVar("T", bound=Any)
 Ints = NDArray[np.int64]
 
 
-def cell_id(level: Any, column: T, row: T) -> T:
+def cell_id[T: Any](level: Any, column: T, row: T) -> T:
     """One integer, for numpy arrays and Spark Columns alike. Columns and rows count from longitude and latitude 0."""
     return (column + _SPAN // 2 + (row + _SPAN // 2) * _SPAN) * _LEVELS + level
 

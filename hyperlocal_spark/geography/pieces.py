@@ -35,7 +35,7 @@ class Rings:
     last: Ints
     level: Ints
 
-    def __getitem__(self, chosen: Ints) -> "Rings":
+    def __getitem__(self, chosen: Ints) -> Rings:
         sizes = self.sizes[chosen]
         vertices = np.repeat(_starts(self.sizes)[chosen] - _starts(sizes), sizes) + np.arange(sizes.sum())
         return Rings(

@@ -107,7 +107,7 @@ def _parse_v6(texts: pl.Series) -> pl.DataFrame:
 def _packed_v6(text: str) -> bytes | None:
     try:
         return socket.inet_pton(socket.AF_INET6, text)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

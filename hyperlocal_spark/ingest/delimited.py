@@ -38,7 +38,7 @@ class Delimited:
     def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
         return [(name,) for name in self.header]
 
-    def absorb(self, other: "Delimited") -> None:
+    def absorb(self, other: Delimited) -> None:
         self.preamble.update(other.preamble)
 
     def parse(self, lines: DataFrame, wanted: Wanted) -> Table:

@@ -117,7 +117,7 @@ def _opts_out(string: str) -> bool:
     ids = header.ids()
     if len(ids) != len(sections):
         raise Unreadable
-    return any(map(_section_opts_out, ids, sections))
+    return any(map(_section_opts_out, ids, sections, strict=True))
 
 
 def _section_opts_out(section_id: int, section: str) -> bool:

@@ -56,7 +56,7 @@ def read_ip_table(content: bytes, name: str, columns: Mapping[str, Sequence[str]
             pl.nth(position).cast(pl.String).str.strip_chars().replace("", None).alias(column)
             for column, position in zip(wanted, positions, strict=True)
         )
-    except (pl.exceptions.PolarsError, csv.Error):
+    except pl.exceptions.PolarsError, csv.Error:
         raise InputError(f"{name} is cut short or malformed. Check its quotes, or save it again.") from None
     if texts.height > MAX_ROWS:
         raise InputError(f"{name} is over the limit of {MAX_ROWS:,} rows. Keep only the US's rows.")

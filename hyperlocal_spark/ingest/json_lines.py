@@ -41,7 +41,7 @@ class JsonLines:
         objects = {parent for path in paths for parent in _parents(path)}
         return [path for path in paths if path not in objects]
 
-    def absorb(self, other: "JsonLines") -> None:
+    def absorb(self, other: JsonLines) -> None:
         for path, examples in other.examples.items():
             known = self.examples.setdefault(path, [])
             known += examples[: MAX_EXAMPLES - len(known)]
@@ -87,7 +87,7 @@ def find_layout(lines: Sequence[bytes], source: Source) -> JsonLines:
 def parse_object(line: bytes) -> dict[str, Any] | None:
     try:
         parsed = json.loads(line.decode(errors="replace").rstrip(", "), strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return parsed if isinstance(parsed, dict) else None
 

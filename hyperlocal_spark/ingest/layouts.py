@@ -57,7 +57,7 @@ def group_files(spark: SparkSession, storage: Files, files: Sequence[LogFile], s
             if head.startswith(b"PAR1"):
                 return footers.layout(file)
             return _text_layout(file, head, lines, source, lines_a_file)
-        except (Py4JJavaError, PySparkException):
+        except Py4JJavaError, PySparkException:
             raise damaged(file.path) from None
 
     groups: dict[Group, Group] = {}

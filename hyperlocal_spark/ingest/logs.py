@@ -143,7 +143,7 @@ def _delta_batch(spark: SparkSession, folder: LogFile, source: Source, table: st
     try:
         rows = spark.read.format("delta").load(_uri(folder.path))
         layout = Typed("delta", rows.schema)
-    except (PySparkException, Py4JJavaError):
+    except PySparkException, Py4JJavaError:
         raise damaged(folder.path) from None
     batch = Batch(folder.path, source, table, layout, rows)
     if day and len(batch.mapping["ts"]) == 1 and not source.time_pattern:

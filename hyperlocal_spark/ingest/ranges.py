@@ -53,7 +53,7 @@ def read_database(path: str | Path, columns: Mapping[str, Sequence[str]]) -> pl.
     if ".mmdb" in name.lower():
         try:
             table = read_mmdb(content, columns)
-        except (maxminddb.InvalidDatabaseError, ValueError):
+        except maxminddb.InvalidDatabaseError, ValueError:
             raise InputError(f"{name} is not a whole MaxMind database. Fetch or unpack it again.") from None
     else:
         table = read_ip_table(content, name, columns)
@@ -108,7 +108,7 @@ def _parse(text: str) -> tuple[int, int, int]:
     try:
         packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
         length = int(digits) if slash else 8 * len(packed)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0, 0, 0
     if not 0 <= length <= 8 * len(packed):
         return 0, 0, 0

@@ -64,7 +64,7 @@ def may_lie_between(value: Value, start: datetime, end: datetime) -> Column:
 def require_valid_pattern(spark: SparkSession, pattern: str) -> None:
     try:
         spark.sql("VALUES ('')").select(F.try_to_timestamp("col1", F.lit(pattern))).collect()
-    except (PySparkException, Py4JJavaError):
+    except PySparkException, Py4JJavaError:
         raise InputError(f"{pattern!r} is not a time pattern. Write one like yyyy-MM-dd HH:mm:ss.") from None
 
 

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 import hyperlocal_spark
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.jars import JARS, S3_JARS, fetch_jars
+from hyperlocal_spark.jars import fetch_jars, pinned_jars
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.session import BUNDLE_PYTHON
 
@@ -43,7 +43,7 @@ def build_bundle(
         raise InputError(f"{out} already exists, and a job may be running from it. Give --out a new folder.")
     home = (installed_at or out).absolute()
     with stage("Fetching the jars"):
-        jars = fetch_jars(JARS | S3_JARS if s3 else JARS)
+        jars = fetch_jars(pinned_jars(s3=s3))
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
         draft = Path(scratch, "bundle")

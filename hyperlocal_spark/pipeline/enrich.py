@@ -125,7 +125,7 @@ def _ask_as_bidder(rows: DataFrame, record: DayRecord, keying: Keying, buckets: 
 
 
 def _ask_of_the_day(
-    rows: DataFrame, record: DayRecord, keying: Keying, cores: "Broadcast[Cores | None]", buckets: int
+    rows: DataFrame, record: DayRecord, keying: Keying, cores: Broadcast[Cores | None], buckets: int
 ) -> DataFrame:
     name_nodes = NodeNamer(record.method, record.day, keying.key)
     # The paper's methods know nothing of a request with no device id.

@@ -35,7 +35,7 @@ def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, 
     """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole, or if there are none."""
     files, folder = storage.locate(out)
     earlier = [entry.path for entry in storage.list_folder(out) if entry.is_file and "part-" in entry.base_name]
-    columns = to_arrow_schema(schema, prefers_large_types=True)
+    columns = to_arrow_schema(schema, timezone="UTC", prefers_large_types=True)
 
     def write(rows: pl.DataFrame) -> pl.DataFrame:
         name = f"part-{uuid.uuid4().hex}"  # Each attempt at a task has its own, and Spark reports only one.

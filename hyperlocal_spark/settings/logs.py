@@ -84,7 +84,7 @@ class Source(Section):
     def _known_zone(cls, zone: str) -> str:
         try:
             return ZoneInfo(zone).key
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise ValueError(f"{zone} is not a time zone. Use a name such as America/New_York") from None
 
 

@@ -39,7 +39,7 @@ class DayResult:
     method: str
     key_fingerprint: str
     funnel: pa.Table
-    tables: Mapping[Table, "DataFrame | pa.Table"]
+    tables: Mapping[Table, DataFrame | pa.Table]
     inputs: Sequence[Any] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -94,7 +94,7 @@ class Ledger:
         return history if history and (day - history.day).days <= evidence_days else None
 
     @classmethod
-    def from_arrow(cls, stored: pa.Table) -> "Ledger":
+    def from_arrow(cls, stored: pa.Table) -> Ledger:
         rows = stored.to_pylist()
         if not rows:
             return cls()

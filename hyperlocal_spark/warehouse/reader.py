@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
     from pyspark.sql import DataFrame, SparkSession
 
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
 class Forgotten:
@@ -42,7 +40,7 @@ class Forgotten:
 
 
 class Warehouse:
-    def __init__(self, uri: "str | Path") -> None:
+    def __init__(self, uri: str | Path) -> None:
         if not str(uri).strip():
             raise InputError("--warehouse is empty. Give it a folder or URI.")
         self.uri = storage.absolute(uri).removeprefix("file://")
@@ -103,7 +101,7 @@ class Warehouse:
         first = next((record.day for record in records if record.status is Status.STALE and not record.pruned), None)
         return [first, *resting_on(records, first)] if first else []
 
-    def read(self, spark: "SparkSession", table: Table, day: date) -> "DataFrame":
+    def read(self, spark: SparkSession, table: Table, day: date) -> DataFrame:
         from hyperlocal_spark.warehouse.spark_io import read_files
 
         return read_files(spark, self.stored(table), self._files(table, day), table.schema)
@@ -117,7 +115,7 @@ class Warehouse:
         condition = None if filters is None else pq.filters_to_expression(filters)
         return self.dataset(table, day).to_table(columns=table.schema.names, filter=condition)
 
-    def block_groups(self, spark: "SparkSession") -> "DataFrame":
+    def block_groups(self, spark: SparkSession) -> DataFrame:
         from hyperlocal_spark.warehouse.spark_io import read_files
 
         return read_files(spark, self.stored(BLOCK_GROUPS), *self._block_group_files())
@@ -181,11 +179,11 @@ class Warehouse:
         return files, pa.schema(stored.open().schema().to_arrow())
 
 
-def _despite_sweeps(read: Callable[[], Result]) -> Result:
+def _despite_sweeps[Result](read: Callable[[], Result]) -> Result:
     """Readers take no lock, so a writer may sweep a version away between our naming it and reading it."""
     for _ in range(3):
         try:
             return read()
-        except (DeltaError, OSError):
+        except DeltaError, OSError:
             continue
     return read()

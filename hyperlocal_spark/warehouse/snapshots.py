@@ -39,7 +39,7 @@ class Snapshot:
             manifest = read_manifest(self.location)
             parts = (read_part(self.location, manifest, part) for part in manifest["files"])
             return any(pc.any(pc.is_in(rows["ip_key"], ip_keys)).as_py() for rows in parts)
-        except (InputError, OSError):
+        except InputError, OSError:
             return True
 
 

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 class Writer:
     """Made by `Warehouse.writer`."""
 
-    def __init__(self, warehouse: "Warehouse", lease: Lease) -> None:
+    def __init__(self, warehouse: Warehouse, lease: Lease) -> None:
         self.warehouse = warehouse
         self._stored = warehouse.stored
         self._lease = lease
@@ -176,7 +176,7 @@ class Writer:
             stored.sweep_data(keep={*stored.files(named), *stored.files()})
         self._restore(ledger)
 
-    def _write(self, day: date, contents: Mapping[Table, "DataFrame | pa.Table"]) -> dict[str, int]:
+    def _write(self, day: date, contents: Mapping[Table, DataFrame | pa.Table]) -> dict[str, int]:
         """Replaces the day in every daily table, and returns how many rows each now has."""
         self._lease.verify()
         frames = {}

@@ -12,7 +12,7 @@ from hyperlocal_spark.earth import METRES_PER_DEGREE, distance_m, wrapped
 from hyperlocal_spark.geography.assign import assign_block_groups
 from hyperlocal_spark.geography.boundaries import read_boundaries
 from hyperlocal_spark.geography.polygons import centroids_and_areas
-from hyperlocal_spark.jars import fetch_jars
+from hyperlocal_spark.jars import fetch_jars, pinned_jars
 from hyperlocal_spark.settings.geography import Geography
 
 EAST, WEST, ISLAND, ALEUTIANS = "110010001001", "110010001002", "110010001003", "020160001001"
@@ -125,6 +125,12 @@ print(assign_block_groups(points, spark.read.parquet(sys.argv[2]), Geography(), 
 def test_it_works_in_a_callers_session_that_has_only_the_jars(table, tmp_path, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     pq.write_table(table, tmp_path / "table.parquet")
-    command = [sys.executable, "-c", OWN_SESSION, ",".join(map(str, fetch_jars())), tmp_path / "table.parquet"]
+    command = [
+        sys.executable,
+        "-c",
+        OWN_SESSION,
+        ",".join(map(str, fetch_jars(pinned_jars()))),
+        tmp_path / "table.parquet",
+    ]
     run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert run.stdout.strip() == EAST, run.stderr

@@ -15,11 +15,11 @@ class Axis:
     ticks: dict[float, str]  # From the first to the last, they span the axis.
 
     @classmethod
-    def percentages(cls, title: str, low: int = 0, high: int = 100, step: int = 20) -> "Axis":
+    def percentages(cls, title: str, low: int = 0, high: int = 100, step: int = 20) -> Axis:
         return cls(title, {value: f"{value}%" for value in range(low, high + 1, step)})
 
     @classmethod
-    def steps(cls, title: str, labels: Sequence[str]) -> "Axis":
+    def steps(cls, title: str, labels: Sequence[str]) -> Axis:
         return cls(title, dict(enumerate(labels)))
 
     def place(self, value: float, start: int, end: int) -> float:

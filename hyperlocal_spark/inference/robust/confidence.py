@@ -47,7 +47,7 @@ class Calibration:
         inside = AT_PLACE * (-2 * pl.col("error_m") / pl.col("area_m2").sqrt()).exp()  # Errors cross borders.
         return Scorecard(inside + (1 - inside) * FORGIVEN[level], FACTORS, self.levels.get(level, {}))
 
-    def refitted(self, probes: pl.DataFrame) -> "Calibration":
+    def refitted(self, probes: pl.DataFrame) -> Calibration:
         """`probes` are answers beside `true_lat`, `true_lon`, `true_geoid` and the `requests` that they stand for."""
         probes = probes.drop_nulls(["geoid", "true_geoid"])
         weight = pl.col("requests").clip(upper_bound=20) / pl.col("requests").mean()
@@ -94,7 +94,7 @@ class Model:
     lookup: Calibration = field(default_factory=Calibration)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Model":
+    def from_json(cls, stored: dict[str, Any]) -> Model:
         return cls(stored["ballots"], Calibration(**stored["day"]), Calibration(**stored["lookup"]))
 
 

@@ -25,7 +25,7 @@ class Factor:
     number: pl.Expr
     size: int
 
-    def __mul__(self, other: "Factor") -> "Factor":
+    def __mul__(self, other: Factor) -> Factor:
         return Factor(self.number.cast(pl.Int32) * other.size + other.number, self.size * other.size)
 
 
