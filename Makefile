@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := .venv-proofs
 PROOFS ?= tests/proofs
+AIRFLOW_PYTHON ?= python3.14
 PEOPLE ?= 2200000
 
 .PHONY: demo test bench proofs lint format lock
@@ -18,15 +19,17 @@ demo: $(BIN)/.installed
 test: lint
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest --nbmake
 
-# Slow, and for Linux: they run in a network of their own that has only loopback. SeaweedFS comes through micromamba.
+# Slow, and for Linux: they run in a network of their own that has only loopback. SeaweedFS and Java 17 come through micromamba.
 proofs: $(BIN)/.installed $(TOOLS)/.installed
-	$(BIN)/hyperlocal jars --s3 > /dev/null
+	for spark in 4.3 4.1; do $(BIN)/hyperlocal jars --s3 --spark $$spark > /dev/null; done
 	unshare --net --mount --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest -m proof $(PROOFS)'
 
 $(TOOLS)/.installed: tests/proofs/airflow-requirements.txt
-	$(PYTHON) -m venv $(TOOLS)/airflow
+	$(AIRFLOW_PYTHON) -m venv $(TOOLS)/airflow
 	$(TOOLS)/airflow/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	micromamba create --quiet --yes --prefix $(abspath $(TOOLS))/seaweedfs --channel conda-forge seaweedfs=4.18
+	micromamba create --quiet --yes --prefix $(abspath $(TOOLS))/java-17 --channel conda-forge openjdk=17
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --target $(TOOLS)/spark-4.1 'pyspark==4.1.*'
 	touch $@
 
 # About 40 minutes on two cores, and 30 GB of disk.

@@ -19,7 +19,7 @@ def main() -> None:
         except BrokenPipeError:  # How a worker learns that Spark has dismissed it for being idle.
             return 1
 
-    daemon.worker = serve_quietly
+    daemon.worker = serve_quietly  # type: ignore[assignment]
     daemon.manager()
 
 

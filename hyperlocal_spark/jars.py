@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy import pyspark
+
 from hyperlocal_spark.errors import InputError
 
 # Sedona has no jar for Spark 4.3, where this one serves. It holds an older GraphFrames, and so comes last.
@@ -67,8 +69,7 @@ STACKS = {
 
 def spark_release(version: str | None = None) -> str:
     """The key in `STACKS` of a version such as 4.1.2-amzn-0; by default, of the PySpark that is imported."""
-    if version is None:
-        from pyspark import __version__ as version
+    version = version or pyspark.__version__
     release = ".".join(version.split(".")[:2])
     if release not in STACKS:
         raise InputError(f"Hyperlocal does not run on Spark {version}. Use Spark {' or '.join(STACKS)}.")
@@ -87,19 +88,25 @@ def cache_folder() -> Path:
 
 def find_java() -> str:
     """The `java` that Spark would start, if Spark can run on it."""
-    release = spark_release()
-    javas = STACKS[release].javas
-    remedy = f"Install Java {' or '.join(map(str, reversed(javas)))}, and set JAVA_HOME to its folder."
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=f"{home}/bin" if home else None)
     if java is None:
-        raise InputError(f"There is no java {f'in JAVA_HOME ({home})' if home else 'on the PATH'}. {remedy}")
+        raise InputError(f"There is no java {f'in JAVA_HOME ({home})' if home else 'on the PATH'}. {_java_remedy()}")
     banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', banner)
-    if version is None or not min(javas) <= int(version[1]) <= max(javas):
-        found = version[1] if version else "unknown"
-        raise InputError(f"Spark {release} cannot run on {java} (version {found}). {remedy}")
+    require_java(version[1] if version else "unknown", java)
     return java
+
+
+def require_java(version: str, java: str) -> None:
+    javas = STACKS[spark_release()].javas
+    if not (version.isdigit() and min(javas) <= int(version) <= max(javas)):
+        raise InputError(f"Spark {spark_release()} cannot run on {java} (version {version}). {_java_remedy()}")
+
+
+def _java_remedy() -> str:
+    newest, *older = reversed(STACKS[spark_release()].javas)
+    return f"Install Java {newest} (or {' or '.join(map(str, older))}), and set JAVA_HOME to its folder."
 
 
 def fetch_jars(pinned: Mapping[str, str]) -> list[Path]:
@@ -120,9 +127,7 @@ def fetch_jars(pinned: Mapping[str, str]) -> list[Path]:
 
 def _download(coordinates: str, path: Path) -> None:
     """Spark's own Ivy fetches the one file; `--packages` would add some 35 more, and an old Jackson."""
-    from pyspark.find_spark_home import _find_spark_home
-
-    ivy = next(Path(_find_spark_home(), "jars").glob("ivy-*.jar"))
+    ivy = next(Path(os.environ.get("SPARK_HOME") or pyspark.__path__[0], "jars").glob("ivy-*.jar"))
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         command = [find_java(), "-jar", str(ivy), "-cache", f"{scratch}/ivy", "-dependency", *coordinates.split(":")]

@@ -13,7 +13,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.jars import cache_folder, fetch_jars, find_java, pinned_jars
+from hyperlocal_spark.jars import cache_folder, fetch_jars, find_java, pinned_jars, require_java, spark_release
 
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 NEEDED_CLASSES = (DELTA_EXTENSION, "org.apache.sedona.sql.UDF.Catalog")
@@ -22,6 +22,7 @@ LAUNCHER_WARNINGS = (b"WARNING: Using incubator modules", b"WARNING: package sun
 # PySpark checks pandas' version in `mapInArrow`, which uses none of it.
 PANDAS_WARNING = "PySpark does not yet fully support pandas"
 BUNDLE_PYTHON = "./environment/python"  # Where an executor finds it.
+BUNDLED_FOR = "spark.hyperlocal.bundledFor"  # The version of Spark whose jars a bundle has.
 # They keep what they have freed: in a virtual machine, fresh pages can cost more than the work.
 ALLOCATORS = {
     "_RJEM_MALLOC_CONF": "dirty_decay_ms:30000,muzzy_decay_ms:0",
@@ -101,7 +102,7 @@ def start_spark(properties: Mapping[str, object] | None = None) -> SparkSession:
     extensions = [*filter(None, (conf.get("spark.sql.extensions") or "").split(",")), DELTA_EXTENSION]
     conf.set("spark.sql.extensions", ",".join(dict.fromkeys(extensions)))
     _use_bundle_in_place(conf)
-    _require_jars()
+    _require_fitting_stack(conf)
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
@@ -159,8 +160,12 @@ def _use_bundle_in_place(conf: SparkConf) -> None:
         conf.set("spark.archives", ",".join(name for name in archives if not name.endswith("#environment")))
 
 
-def _require_jars() -> None:
+def _require_fitting_stack(conf: SparkConf) -> None:
     assert SparkContext._jvm is not None
+    require_java(SparkContext._jvm.java.lang.System.getProperty("java.specification.version"), "this Java")
+    release = spark_release()
+    if (bundled := conf.get(BUNDLED_FOR, release)) != release:
+        raise InputError(f"This is Spark {release}, and the bundle is for {bundled}. Build one with --spark {release}.")
     loader = SparkContext._jvm.java.lang.Thread.currentThread().getContextClassLoader()
     if any(loader.getResource(name.replace(".", "/") + ".class") is None for name in NEEDED_CLASSES):
         raise InputError('Spark lacks the Delta or Sedona jars. Give spark-submit --jars "$(hyperlocal jars)".')

@@ -9,30 +9,33 @@ import typer
 from hyperlocal_spark.cli.app import Config, Overrides, app
 
 WithS3 = Annotated[bool, typer.Option("--s3", help="Add the jars for s3a:// (650 MB), for a Spark that lacks them.")]
+ForSpark = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="The cluster's Spark, 4.3 or 4.1. By default, as installed here.")
+]
 JOBS = ("boundaries", "check", "run", "enrich", "evaluate", "export", "status", "rollback", "forget", "prune")
 
 
 @app.command()
 def bundle(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    spark: ForSpark = None,
     s3: WithS3 = False,
-    python: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="The nodes' Python; by default python3.N, as here.")
-    ] = None,
     installed_at: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where it will be copied to, on the submitting host.")
     ] = None,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
-    """Pack the code, its Python packages and the jars for spark-submit."""
+    """Pack the code, Python, its packages and the jars for spark-submit."""
     from hyperlocal_spark.settings import load_settings
 
     load_settings(config, overrides or ())
 
+    from hyperlocal_spark.destinations import require_undated
     from hyperlocal_spark.pipeline.bundle import build_bundle
 
-    properties = build_bundle(out, JOBS, s3, python, installed_at)
+    require_undated(out)
+    properties = build_bundle(out, JOBS, spark, s3, installed_at)
     submit = [
         "spark-submit",
         "--properties-file",
@@ -44,10 +47,10 @@ def bundle(
 
 
 @app.command()
-def jars(s3: WithS3 = False, config: Config = None, overrides: Overrides = None) -> None:
+def jars(spark: ForSpark = None, s3: WithS3 = False, config: Config = None, overrides: Overrides = None) -> None:
     """Fetch the jars, and print their paths for --jars."""
     from hyperlocal_spark.jars import fetch_jars, pinned_jars
     from hyperlocal_spark.settings import load_settings
 
     load_settings(config, overrides or ())
-    print(*fetch_jars(pinned_jars(s3=s3)), sep=",")
+    print(*fetch_jars(pinned_jars(spark, s3)), sep=",")

@@ -23,8 +23,10 @@ def demo(
     settings = load_settings(config, overrides or ())
 
     from hyperlocal_spark.cli.evaluate import summary
+    from hyperlocal_spark.destinations import require_undated
     from hyperlocal_spark.pipeline.demo import DAYS, run_demo
 
+    require_undated(out)
     out = out.expanduser()
     done = run_demo(out.absolute(), settings)
     where = ["--date", DAYS[-1], "--warehouse", out / "warehouse", "--key-file", out / "secret"]

@@ -65,11 +65,14 @@ def test_a_point_can_be_given_its_block_groups_area(spark, table):
     assert assigned["area_m2"] == [areas[assigned["geoid"][0]], None]
 
 
-def test_the_polygon_rule_agrees_with_geos_on_real_borders(spark, public_data):
-    table = read_boundaries(public_data / "census" / "as_published" / "tl_2019_11_bg").table
+@pytest.mark.parametrize(
+    ("name", "corners_tried"), [("as_published/tl_2019_11_bg", 5000), ("us_bg_2000.parquet", 50_000)]
+)
+def test_the_polygon_rule_agrees_with_geos_on_real_borders(spark, public_data, name, corners_tried):
+    table = read_boundaries(public_data / "census" / name).table
     shapes, rng = shapely.from_wkb(table["geometry"].to_numpy()), np.random.default_rng(1)
     corners = shapely.get_coordinates(shapes)
-    some = rng.choice(len(corners) - 1, 5000)
+    some = rng.choice(len(corners) - 1, corners_tried)
     xy = np.vstack([corners[some], (corners[some] + corners[some + 1]) / 2, rng.normal(corners[some], 0.003)])
     shape, point = shapely.STRtree(shapely.points(xy)).query(shapes, predicate="covers")
     lowest = np.full(len(xy), len(shapes))

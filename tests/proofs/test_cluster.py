@@ -1,9 +1,10 @@
-"""A standalone master and two workers that cannot see the checkout, with logs, secret and warehouse on s3a://."""
+"""A standalone master and two workers that see neither the checkout nor its Python, with all data on s3a://."""
 
 import base64
 import json
 import re
 import shlex
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ def town(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def bucket(tmp_path_factory, town):
+def bucket(tmp_path_factory, town, release):
     folder = tmp_path_factory.mktemp("s3")
     credentials = [{"accessKey": "proof", "secretKey": "the-s3-password"}]
     identities = [{"name": "proof", "credentials": credentials, "actions": ["Admin", "Read", "List", "Write"]}]
@@ -108,7 +109,8 @@ def cluster(tmp_path_factory, bundle, bare_environment):
     }
     (folder / "spark-defaults.conf").write_text("".join(f"{name} {value}\n" for name, value in defaults.items()))
     environment = bare_environment | {"SPARK_CONF_DIR": str(folder)}
-    hide = " && ".join(f"mount -t tmpfs none {shlex.quote(str(path))}" for path in (CHECKOUT, bundle))
+    hidden = (CHECKOUT, bundle, Path(sys.base_prefix).resolve())
+    hide = " && ".join(f"mount -t tmpfs none {shlex.quote(str(path))}" for path in hidden)
     with ExitStack() as services:
 
         def start(name, *command):
