@@ -45,26 +45,31 @@ def status(
     if day and not records:
         raise InputError(f"{parse_day(day)} has not been run in {source.uri}. Leave out --date to see the days.")
     if as_json:
-        print(json.dumps(list(map(vars, records)), indent=2, default=str))
+        print(json.dumps([record.describe() for record in records], indent=2, default=str))
     else:
         print("\n\n".join(map(describe_run, records)) if day else describe_days(source, records))
 
 
 @app.command()
 def rollback(day: Day, warehouse: WarehousePath, config: Config = None, overrides: Overrides = None) -> None:
-    """Withdraw a day, as if it had not been run."""
+    """Undo a day's newest run, as if it had not been made."""
     target, _ = open_warehouse(warehouse, config, overrides)
 
     from hyperlocal_spark.warehouse import snapshots
 
-    withdrawn = parse_day(day)
     with target.writer() as writer:
-        writer.roll_back(withdrawn)
-    print(f"{withdrawn} is rolled back. The current day is {max(target.ledger().serving, default='none')}.")
+        undone = writer.roll_back(parse_day(day))
+    serving = target.ledger().serving
+    if run := serving.get(undone.day):
+        what = "rerun is rolled back" if undone.serving else "held rerun is discarded"
+        print(f"{undone.day}: the {what}. The run of {run.finished_at:%Y-%m-%d %H:%M:%S} UTC serves the day.")
+    else:
+        print(f"{undone.day} is rolled back. The current day is {max(serving, default='none')}.")
     if stale := target.stale_days():
         print(f"Stale days: {', '.join(map(str, stale))}. `hyperlocal run --stale` repairs them.")
-    if exported := [snapshot.location for snapshot in snapshots.registered(target) if snapshot.day == withdrawn]:
-        print("These exports hold the day. Export again, then delete them:", *exported, sep="\n  ")
+    exported = [snapshot.location for snapshot in snapshots.registered(target) if snapshot.day == undone.day]
+    if exported and undone.serving:
+        print("These exports may hold that run. Export again, then delete them:", *exported, sep="\n  ")
 
 
 @app.command()

@@ -7,7 +7,7 @@ from datetime import date
 from hyperlocal_spark.warehouse import DayRecord, Status, Warehouse
 from hyperlocal_spark.warehouse.gate import churn_share
 
-HEADINGS = ("day", "status", "method", "requests", "used", "lookup", "churn", "rests on", "code", "tables")
+HEADINGS = ("day", "status", "method", "requests", "used", "lookup", "churn", "rests on", "code", "tables", "replaced")
 
 
 def describe_days(warehouse: Warehouse, records: Sequence[DayRecord]) -> str:
@@ -23,6 +23,7 @@ def describe_days(warehouse: Warehouse, records: Sequence[DayRecord]) -> str:
     notes = [
         f"{record.day} {'is held' if record.status is Status.HELD else 'was forced'}. {finding}"
         for record in records
+        if record.status is not Status.ROLLED_BACK
         for finding in record.metrics["findings"]
     ]
     if warehouse.stale_days():
@@ -36,7 +37,7 @@ def describe_run(record: DayRecord) -> str:
     return _aligned(
         [
             (name, json.dumps(value) if isinstance(value, dict | list) else str(value))
-            for name, value in vars(record).items()
+            for name, value in record.describe().items()
         ]
     )
 
@@ -55,6 +56,7 @@ def _summary(record: DayRecord) -> tuple[str, ...]:
         str(record.depends_on or "-"),
         record.code_version,
         "-" if not record.serving else "pruned" if record.pruned else "kept",
+        str(len(record.replaced) or "-"),
     )
 
 

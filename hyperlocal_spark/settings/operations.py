@@ -17,8 +17,10 @@ class Gate(Section):
     min_ssp_share: Share = 0.02  # A smaller SSP cannot spoil a day.
     min_volume_ratio: Share = 0.6  # Below a quiet weekend, above a half-empty day.
     max_volume_ratio: Annotated[float, Field(ge=1)] = 3
+    min_rerun_ratio: Share = 0.99  # Of the rows of the run that it replaces. Four night hours are a few percent.
     max_drop_rise: Share = 0.2  # In the share of an SSP's rows that are dropped for one reason.
     min_fix_ratio: Share = 0.6  # Of the usual share of requests with coordinates.
+    min_answer_ratio: Share = 0.6  # Of the usual share of requests answered, by their own fix or at all.
     min_lookup_ratio: Share = 0.5
     max_churn_rise: Share = 0.4  # In the share of yesterday's IPs that are in another area today.
 

@@ -29,6 +29,10 @@ PROPERTIES = {
 }
 
 
+def partition_of(file: str) -> dict[str, str]:
+    return dict(folder.split("=") for folder in file.split("/")[:-1])
+
+
 @dataclass(frozen=True)
 class StoredTable:
     table: Table
@@ -106,29 +110,34 @@ class StoredTable:
         """Drops whole partitions, given as SQL. Their files stay until the next sweep."""
         self.open().delete(partitions)
 
-    def delete_rows(self, doomed: pc.Expression) -> int:
-        """Streams each file that has such rows into a new one. A Delta DELETE would quote the keys in its log."""
+    def rewrite_without(self, file: str, doomed: pc.Expression) -> str:
+        """The file, or if it has such rows a new one without them. A Delta DELETE would quote the keys in its log."""
+        rows = self.dataset([file])
+        if not rows.count_rows(filter=doomed):
+            return file
         file_system, folder = storage.locate(self.uri)
         schema = pa.schema(column for column in self.table.schema if column.name not in self.table.partitions)
-        actions: list[AddAction | RemoveAction] = []
-        deleted, now_ms = 0, int(time.time() * 1000)
-        for file in self.files():
-            rows = self.dataset([file])
-            if not (matches := rows.count_rows(filter=doomed)):
-                continue
-            deleted += matches
-            *folders, _ = file.split("/")
-            partition = dict(name.split("=") for name in folders)
-            rewritten = "/".join([*folders, f"part-{uuid.uuid4()}.parquet"])
-            with pq.ParquetWriter(f"{folder}/{rewritten}", schema, filesystem=file_system) as output:
-                for batch in rows.to_batches(schema.names, filter=~doomed):
-                    output.write_batch(batch)
-            size = file_system.get_file_info(f"{folder}/{rewritten}").size
-            actions += [RemoveAction(file, True, now_ms), AddAction(rewritten, size, partition, now_ms, True, "{}")]
+        rewritten = str(PurePosixPath(file).with_name(f"part-{uuid.uuid4()}.parquet"))
+        with pq.ParquetWriter(f"{folder}/{rewritten}", schema, filesystem=file_system) as output:
+            for batch in rows.to_batches(schema.names, filter=~doomed):
+                output.write_batch(batch)
+        return rewritten
+
+    def exchange_files(self, old: Collection[str], new: Collection[str]) -> None:
+        """One commit that names `new`, which are already in the table's folder, in place of `old`."""
+        file_system, folder = storage.locate(self.uri)
+        now_ms = int(time.time() * 1000)
+        actions: list[AddAction | RemoveAction] = [RemoveAction(file, True, now_ms) for file in {*old} - {*new}]
+        for file in {*new} - {*old}:
+            size = file_system.get_file_info(f"{folder}/{file}").size
+            actions.append(AddAction(file, size, partition_of(file), now_ms, True, "{}"))
         if actions:
             current = self.open()
             current.create_write_transaction(actions, "append", current.schema(), list(self.table.partitions))
-        return deleted
+
+    def has_files(self, files: Collection[str]) -> bool:
+        file_system, folder = storage.locate(self.uri)
+        return all(entry.is_file for entry in file_system.get_file_info([f"{folder}/{file}" for file in files]))
 
     def sweep_data(self, keep: Collection[str]) -> None:
         """Deletes every other file: Delta's own vacuum spares hidden and temporary ones."""

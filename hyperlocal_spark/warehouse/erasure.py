@@ -1,15 +1,16 @@
 """Erases keys from every table, and records those that later runs must leave out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from hyperlocal_spark.warehouse import snapshots
 from hyperlocal_spark.warehouse.delta import StoredTable
 from hyperlocal_spark.warehouse.snapshots import Snapshot
-from hyperlocal_spark.warehouse.tables import EDGES, FORGOTTEN, IP_EVIDENCE, LOCATIONS, LONG, LOOKUP, NODES
+from hyperlocal_spark.warehouse.tables import EDGES, FORGOTTEN, IP_EVIDENCE, LOCATIONS, LONG, LOOKUP, NODES, Table
 from hyperlocal_spark.warehouse.writer import Writer
 
 
@@ -31,20 +32,45 @@ def erase(
     stored = writer.warehouse.stored
     given, keys = pa.array(ip_keys, LONG), pa.array({*ip_keys, *traced_ip_keys}, LONG)
     has_key = pc.field("ip_key").isin(keys)
-    with writer.change() as ledger:
+    with writer.change():
         _keep_out(stored(FORGOTTEN), key_fingerprint, {"ip": ip_keys, "device": device_keys})
-        found = {
-            table: _distinct(stored(table), "ip_key", has_key) for table in (LOOKUP, NODES, LOCATIONS, IP_EVIDENCE)
-        }
-        nodes = pa.array(_distinct(stored(NODES), "node_id", has_key), LONG)
-        doomed = dict.fromkeys(found, has_key)
-        doomed[EDGES] = pc.field("src").isin(nodes) | pc.field("dst").isin(nodes)
-        doomed[IP_EVIDENCE] = has_key | pc.field("prefix_key").isin(given)
-        rows = {table.name: stored(table).delete_rows(condition) for table, condition in doomed.items()}
-        writer.commit(ledger.records)
-    writer.sweep()
+    keyed = (LOOKUP, NODES, LOCATIONS, IP_EVIDENCE)
+    found = set().union(*(_distinct(kept_rows(writer, table), "ip_key", has_key) for table in keyed))
+    nodes = pa.array(_distinct(kept_rows(writer, NODES), "node_id", has_key), LONG)
+    doomed = dict.fromkeys(keyed, has_key)
+    doomed[EDGES] = pc.field("src").isin(nodes) | pc.field("dst").isin(nodes)
+    doomed[IP_EVIDENCE] = has_key | pc.field("prefix_key").isin(given)
+    rows = erase_rows(writer, doomed)
     exported = [snapshot for snapshot in snapshots.registered(writer.warehouse) if snapshot.may_hold(keys)]
-    return Erased(len(set().union(*found.values())), rows, exported)
+    return Erased(len(found), rows, exported)
+
+
+def kept_rows(writer: Writer, table: Table) -> ds.Dataset:
+    """Every row of a daily table that serves, or that `rollback` could bring back."""
+    stored = writer.warehouse.stored(table)
+    with writer.change() as ledger:
+        return stored.dataset([*stored.files(), *ledger.replaced_files(table)])
+
+
+def erase_rows(writer: Writer, doomed: Mapping[Table, pc.Expression]) -> dict[str, int]:
+    """Erases rows from every day and every replaced run, down to the files. Counts those that were serving."""
+    tables = {table.name: (writer.warehouse.stored(table), condition) for table, condition in doomed.items()}
+
+    def cleaned(name: str, files: list[str]) -> list[str]:
+        if name not in tables:
+            return files
+        stored, condition = tables[name]
+        return [stored.rewrite_without(file, condition) for file in files]
+
+    counts = {}
+    with writer.change() as ledger:
+        for name, (stored, _) in tables.items():
+            clean = cleaned(name, files := stored.files())
+            counts[name] = stored.dataset(files).count_rows() - stored.dataset(clean).count_rows()
+            stored.exchange_files(files, clean)
+        writer.commit([record.with_replaced_files(cleaned) for record in ledger.records])
+    writer.sweep()
+    return counts
 
 
 def _keep_out(forgotten: StoredTable, key_fingerprint: str, keys: dict[str, Collection[int]]) -> None:
@@ -54,6 +80,5 @@ def _keep_out(forgotten: StoredTable, key_fingerprint: str, keys: dict[str, Coll
     forgotten.replace(rows.group_by(rows.column_names).aggregate([]))
 
 
-def _distinct(stored: StoredTable, column: str, condition: pc.Expression) -> set[int]:
-    batches = stored.dataset(stored.files()).to_batches([column], filter=condition)
-    return {value for batch in batches for value in batch[column].to_pylist()}
+def _distinct(rows: ds.Dataset, column: str, condition: pc.Expression) -> set[int]:
+    return {value for batch in rows.to_batches([column], filter=condition) for value in batch[column].to_pylist()}

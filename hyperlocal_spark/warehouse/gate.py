@@ -1,4 +1,4 @@
-"""The quality gate: a day's measures beside those of the recent days.
+"""The quality gate: a run's measures beside those of the recent days, and of the run that it replaces.
 
 A measure passes if it agrees with the recent days' median or with the last of them. So one forced day is enough to
 accept a lasting change, and does not make the next ordinary day look odd.
@@ -15,14 +15,21 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from hyperlocal_spark.settings.operations import Gate
-from hyperlocal_spark.warehouse.days import DayRecord
+from hyperlocal_spark.warehouse.days import DayRecord, DayResult
 
 USED, NO_DEVICE_ID = "used", "no_device_id"
 OTHER_DAYS = ("other_day", "before_midnight")
+UNDATED = ("too_long", "malformed", "no_time")
+OPT_OUT_DEVICE = "opt_out_device"  # Set off by another request, perhaps on another SSP.
 MAX_SSPS = 200  # A garbled column can make every row an SSP of its own.
-MIN_EXPECTED_FIXES = 100
+MIN_EXPECTED = 100  # Fewer rows of a kind may be those of a few people, who stay away some days.
+MIN_EXPECTED_FOR_NONE = 30  # Fewer will do if none at all came.
 MIN_FIX_SHARE = 0.2  # Fewer may all come from a few busy devices.
+MIN_ANSWER_SHARE = 0.05  # From here to MIN_FIX_SHARE only a collapse counts.
+COLLAPSE = 0.2  # Of the usual share. Deeper than a few busy devices can make it fall.
 CHURN_SAMPLE_ROWS = 200_000
+# A rerun may well differ in these from the run that it replaces; `_losses` judges its size.
+TOO_FEW, TOO_MANY, CHURN = "too few rows", "too many rows", "churn"
 # The field to look at when more rows than usual are dropped for a reason.
 FIELD_OF = {
     "no_time": "ts",
@@ -37,6 +44,18 @@ FIELD_OF = {
 }
 
 FunnelMeasures = dict[str, Any]
+ALL_SSPS = "All SSPs"
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    measure: str
+    fact: str  # It ends with the usual figure.
+    hint: str = ""
+
+    def sentence(self, when: str) -> str:
+        return f"{self.subject}: {self.fact} {when}{self.hint}."
 
 
 @dataclass(frozen=True)
@@ -51,12 +70,27 @@ class Traffic:
     def rows(self) -> int:
         return self.outcomes.total()
 
-    def share(self, outcome: str) -> float:
-        return self.outcomes[outcome] / self.rows
+    @property
+    def dated_rows(self) -> int:
+        return self.rows - sum(self.outcomes[outcome] for outcome in UNDATED)
+
+    def share(self, *outcomes: str) -> float:
+        return sum(self.outcomes[outcome] for outcome in outcomes) / self.rows
 
     @property
     def fix_share(self) -> float:
         return self.fixes / max(self.outcomes[USED], 1)
+
+
+def measure(result: DayResult) -> dict[str, Any]:
+    """What can be known of a run before its tables are written."""
+    funnel = measure_funnel(result.funnel)
+    answers = {
+        row["ssp"]: {name: row[name] for name in ("sampled", "by_fix", "inferred")}
+        for row in result.answers
+        if row["ssp"] in funnel["ssps"] and row["sampled"]
+    }
+    return {"funnel": funnel, "answers": answers}
 
 
 def measure_funnel(funnel: pa.Table) -> FunnelMeasures:
@@ -89,55 +123,83 @@ def measure_churn(before: ds.Dataset, after: ds.Dataset) -> dict[str, int]:
     return {"compared": both.num_rows, "moved": both.filter(pc.field("area_id") != pc.field("area_id_after")).num_rows}
 
 
-def judge_funnel(today: FunnelMeasures, method: str, recent: Sequence[DayRecord], gate: Gate) -> list[str]:
-    """A sentence for each measure that is out of line."""
-    if not (gate.enabled and recent):
-        return []
-    earlier = [record.metrics["funnel"] for record in recent]
-    usual_rows = median(day["rows"] for day in earlier)
-    # Whether a request needs a device id depends on the method.
-    excused = {USED} if all(record.method == method for record in recent) else {USED, NO_DEVICE_ID}
-    findings = []
-    for ssp in sorted({ssp for day in earlier for ssp in day["ssps"]}):
-        usual = [_traffic(day["ssps"].get(ssp)) for day in earlier]
-        if median(day.rows for day in usual) >= max(gate.min_rows, gate.min_ssp_share * usual_rows):
-            faults = _faults(_traffic(today["ssps"].get(ssp)), usual, excused, gate)
-            findings += [f"SSP {ssp!r}: {fault}" for fault in faults]
-    if findings or usual_rows < gate.min_rows:
-        return findings
-    return [f"All SSPs: {fault}" for fault in _faults(_traffic(today), list(map(_traffic, earlier)), excused, gate)]
-
-
-def judge_tables(today: dict[str, Any], recent: Sequence[DayRecord], gate: Gate) -> list[str]:
-    """The same for the day's results, beside recent days of its method."""
-    if not (gate.enabled and recent):
-        return []
-    findings = []
-    size, sizes = today["rows"]["lookup"], [record.metrics["rows"]["lookup"] for record in recent]
-    if _unusual(sizes, lambda usual: usual >= gate.min_rows and size < gate.min_lookup_ratio * usual):
-        findings.append(f"The lookup has {size:,} rows, against {median(sizes):,.0f} on recent days.")
-    if today["churn"] and today["churn"]["compared"] >= gate.min_rows:
-        churn = churn_share(today) or 0
-        churns = [share for record in recent if (share := churn_share(record.metrics)) is not None] or [0]
-        if _unusual(churns, lambda usual: churn > usual + gate.max_churn_rise):
-            findings.append(
-                f"The lookup puts {churn:.0%} of its IPs in another area than on {recent[-1].day}, "
-                f"against {median(churns):.0%} on recent days (fields lat, lon and ip)."
-            )
-    return findings
-
-
 def churn_share(metrics: dict[str, Any]) -> float | None:
     churn = metrics.get("churn")
     return churn["moved"] / churn["compared"] if churn and churn["compared"] else None
 
 
-def _faults(today: Traffic, recent: Sequence[Traffic], excused: set[str], gate: Gate) -> Iterator[str]:
+def comparable(run: DayRecord, others: Sequence[DayRecord]) -> list[DayRecord]:
+    """Those whose results the run's can be held to. One that starts with no evidence answers less."""
+    return [each for each in others if each.method == run.method and (run.depends_on or not each.depends_on)]
+
+
+def judge(run: DayRecord, recent: Sequence[DayRecord], replaced: DayRecord | None, gate: Gate) -> list[str]:
+    """A sentence for each measure that is out of line.
+
+    A rerun must be no worse than the run that it replaces, and is excused the faults that that run already had.
+    """
+    if not gate.enabled:
+        return []
+    worse, accepted = [], []
+    if replaced:
+        changes = [each for each in _compare(run, [replaced], gate) if each.measure not in (TOO_FEW, TOO_MANY, CHURN)]
+        worse, accepted = [*_losses(run, replaced, gate), *changes], _compare(replaced, recent, gate)
+    known = {(each.subject, each.measure) for each in (*worse, *accepted)}
+    new = [each for each in _compare(run, recent, gate) if (each.subject, each.measure) not in known]
+    return [
+        *(finding.sentence("in the run that it replaces") for finding in worse),
+        *(finding.sentence("on recent days") for finding in new),
+    ]
+
+
+def _losses(run: DayRecord, replaced: DayRecord, gate: Gate) -> list[Finding]:
+    """A day's logs only grow. Rows with no date are left out, since a mended mapping may give them another day."""
+    today, before = run.metrics["funnel"], replaced.metrics["funnel"]
+
+    def loss(subject: str, now: Traffic, then: Traffic) -> Iterator[Finding]:
+        if now.dated_rows < gate.min_rerun_ratio * then.dated_rows:
+            yield Finding(subject, TOO_FEW, f"volume is {now.dated_rows:,} requests, against {then.dated_rows:,}")
+
+    findings = [
+        finding
+        for ssp, measures in sorted(before["ssps"].items())
+        if measures["rows"] >= gate.min_rows
+        for finding in loss(f"SSP {ssp!r}", _traffic(today["ssps"].get(ssp)), _traffic(measures))
+    ]
+    return findings or list(loss(ALL_SSPS, _traffic(today), _traffic(before)))
+
+
+def _compare(run: DayRecord, others: Sequence[DayRecord], gate: Gate) -> list[Finding]:
+    if not others:
+        return []
+    today, earlier = run.metrics["funnel"], [record.metrics["funnel"] for record in others]
+    usual_rows, alike = median(day["rows"] for day in earlier), comparable(run, others)
+    # Whether a request needs a device id depends on the method.
+    excused = {USED} if all(record.method == run.method for record in others) else {USED, NO_DEVICE_ID}
+    findings: list[Finding] = []
+    for ssp in sorted({ssp for day in earlier for ssp in day["ssps"]}):
+        subject, traffic = f"SSP {ssp!r}", _traffic(today["ssps"].get(ssp))
+        usual = [_traffic(day["ssps"].get(ssp)) for day in earlier]
+        findings += _lost_consent(subject, traffic, [day for day in usual if day.rows])  # However small it is.
+        if median(day.rows for day in usual) >= max(gate.min_rows, gate.min_ssp_share * usual_rows):
+            faults = list(_faults(subject, traffic, usual, excused, gate))
+            findings += faults or _lost_answers(subject, _answers(ssp, [run]), _answers(ssp, alike), gate)
+    if not findings and usual_rows >= gate.min_rows:
+        findings += _faults(ALL_SSPS, _traffic(today), list(map(_traffic, earlier)), excused, gate)
+    if alike and "rows" in run.metrics:
+        findings += _lookup_faults(run.metrics, alike, gate)
+    return findings
+
+
+def _faults(
+    subject: str, today: Traffic, recent: Sequence[Traffic], excused: set[str], gate: Gate
+) -> Iterator[Finding]:
     volumes = [day.rows for day in recent]
     least, most = gate.min_volume_ratio, gate.max_volume_ratio
     if _unusual(volumes, lambda usual: not least * usual <= today.rows <= most * usual):
         strays = f"; {today.of_other_days:,} rows are dated to other days (field ts)" if today.of_other_days else ""
-        yield f"volume is {today.rows:,} requests, against {median(volumes):,.0f} on recent days{strays}."
+        fact = f"volume is {today.rows:,} requests, against {median(volumes):,.0f}"
+        yield Finding(subject, TOO_FEW if today.rows < median(volumes) else TOO_MANY, fact, strays)
     present = [day for day in recent if day.rows]
     # A busy bot that opts out adds dropped rows and spoils none.
     lost_none = today.outcomes[USED] >= 0.9 * median(day.outcomes[USED] for day in recent)
@@ -146,18 +208,82 @@ def _faults(today: Traffic, recent: Sequence[Traffic], excused: set[str], gate: 
             continue
         share, shares = today.share(outcome), [day.share(outcome) for day in present]
         if _unusual(shares, lambda usual, share=share: share > usual + gate.max_drop_rise):
-            field = f" (field {FIELD_OF[outcome]})" if outcome in FIELD_OF else ""
-            yield f"{share:.0%} of rows are dropped as {outcome}{field}, against {median(shares):.0%} on recent days."
+            fact = f"{share:.0%} of rows are dropped as {_with_field(outcome)}, against {median(shares):.0%}"
+            yield Finding(subject, outcome, fact)
     fix_shares = [day.fix_share for day in present]
-    enough_expected = median(fix_shares) * today.outcomes[USED] >= MIN_EXPECTED_FIXES
+    enough_expected = median(fix_shares) * today.outcomes[USED] >= MIN_EXPECTED
     fix_ratio = gate.min_fix_ratio
     if enough_expected and _unusual(
         fix_shares, lambda usual: usual >= MIN_FIX_SHARE and today.fix_share < fix_ratio * usual
     ):
-        yield (
-            f"{today.fix_share:.0%} of requests have a fix (fields lat and lon), "
-            f"against {median(fix_shares):.0%} on recent days."
-        )
+        fact = f"{today.fix_share:.0%} of requests have a fix (fields lat and lon), against {median(fix_shares):.0%}"
+        yield Finding(subject, "fixes", fact)
+
+
+def _lost_consent(subject: str, today: Traffic, recent: Sequence[Traffic]) -> Iterator[Finding]:
+    """A consent field that is lost, renamed or zeroed drops no row: it shows only as opt-outs that stop coming."""
+    if not (today.rows and recent):
+        return
+    seen = {outcome for day in (today, *recent) for outcome in day.outcomes}
+    signals = sorted(outcome for outcome in seen if outcome.startswith("opt_out") and outcome != OPT_OUT_DEVICE)
+    fall_of_all = median(day.share(*signals) for day in recent) - today.share(*signals)
+    fewer_rows = median(day.rows for day in recent) - today.rows
+    for signal in signals:
+        share, shares = today.share(signal), [day.share(signal) for day in recent]
+        missing = median(day.outcomes[signal] for day in recent) - today.outcomes[signal]
+        changed_signal = fall_of_all < (median(shares) - share) / 2  # The same people opt out by another field.
+        bot_left = share > 0 and fewer_rows > missing / 2  # Its rows are gone, not used.
+        least = MIN_EXPECTED if today.share(*signals) else MIN_EXPECTED_FOR_NONE
+        if changed_signal or bot_left or median(shares) * today.rows < least:
+            continue
+        if _unusual(shares, lambda usual, share=share: share < COLLAPSE * usual):
+            fact = f"{share:.1%} of rows opt out as {_with_field(signal)}, against {median(shares):.1%}"
+            yield Finding(subject, f"no {signal}", fact, "; look for a consent field that is lost or renamed")
+
+
+def _lost_answers(
+    subject: str, today: Sequence[dict[str, int]], recent: Sequence[dict[str, int]], gate: Gate
+) -> Iterator[Finding]:
+    """Coordinates that are swapped, or are no longer believed, still count as fixes. They answer no request."""
+    kinds = {
+        "are placed by their own fix": (("by_fix",), " (fields lat, lon, geo_type, accuracy and lastfix)"),
+        "get an answer": (("by_fix", "inferred"), " (fields lat, lon, ip and nuid)"),
+    }
+    for wording, (counts, fields) in kinds.items() if today and recent else ():
+        share, *shares = (sum(day[name] for name in counts) / day["sampled"] for day in (*today, *recent))
+
+        def fell(usual: float, share: float = share) -> bool:
+            ratio = gate.min_answer_ratio if usual >= MIN_FIX_SHARE else min(gate.min_answer_ratio, COLLAPSE)
+            return usual >= MIN_ANSWER_SHARE and share < ratio * usual
+
+        least = MIN_EXPECTED if share else MIN_EXPECTED_FOR_NONE
+        if median(shares) * today[0]["sampled"] >= least and _unusual(shares, fell):
+            fact = f"{share:.0%} of usable requests {wording}{fields}, against {median(shares):.0%}"
+            yield Finding(subject, wording, fact)
+
+
+def _lookup_faults(today: dict[str, Any], recent: Sequence[DayRecord], gate: Gate) -> Iterator[Finding]:
+    size, sizes = today["rows"]["lookup"], [record.metrics["rows"]["lookup"] for record in recent]
+    if _unusual(sizes, lambda usual: usual >= gate.min_rows and size < gate.min_lookup_ratio * usual):
+        yield Finding(ALL_SSPS, "lookup", f"the lookup has {size:,} rows, against {median(sizes):,.0f}")
+    if today["churn"] and today["churn"]["compared"] >= gate.min_rows:
+        churn = churn_share(today) or 0
+        churns = [share for record in recent if (share := churn_share(record.metrics)) is not None] or [0]
+        if _unusual(churns, lambda usual: churn > usual + gate.max_churn_rise):
+            fact = (
+                f"the lookup puts {churn:.0%} of its IPs in another area than on {recent[-1].day}, "
+                f"against {median(churns):.0%}"
+            )
+            yield Finding(ALL_SSPS, CHURN, fact, " (fields lat, lon and ip)")
+
+
+def _answers(ssp: str, runs: Sequence[DayRecord]) -> list[dict[str, int]]:
+    """Of those runs that counted the SSP's."""
+    return [run.metrics["answers"][ssp] for run in runs if ssp in run.metrics.get("answers", ())]
+
+
+def _with_field(outcome: str) -> str:
+    return f"{outcome} (field {FIELD_OF[outcome]})" if outcome in FIELD_OF else outcome
 
 
 def _unusual(recent: Sequence[float], differs_from: Callable[..., bool]) -> bool:

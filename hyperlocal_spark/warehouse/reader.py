@@ -86,7 +86,9 @@ class Warehouse:
         history = ledger.history_of(day, retention.evidence_days)
         if history is None or not history.pruned:
             return history
-        if day > max(ledger.serving):  # Refusing a new day would stop the nightly job for good.
+        # Refusing a new day would stop the nightly job for good; and after a gap that took all evidence, none is lost.
+        resumed = next((each for each in ledger.serving.values() if each.remembers and each.day >= day), None)
+        if resumed is None or (resumed.depends_on is None and (resumed.day - history.day).days > 1):
             log.warning("The evidence of %s is pruned, so %s starts with none.", history.day, day)
             return None
         first = next(record.day for record in ledger.serving_before(day) if record.remembers)

@@ -98,16 +98,18 @@ DAYS = Table(
         "depends_on": DATE,
         "remembers": BOOLEAN,
         "pruned": BOOLEAN,
-        **dict.fromkeys(("keying", "inputs", "settings", "details", "metrics"), STRING),  # JSON.
+        **dict.fromkeys(("keying", "inputs", "settings", "details", "metrics", "replaced"), STRING),  # JSON.
+        "began_with": STRING,
         **{f"{table.name}_version": LONG for table in DAILY},
     },
     partitions=(),
 )
 FORGOTTEN = Table("forgotten", {"kind": STRING, "key": LONG, "key_fingerprint": STRING}, partitions=())
+SENSITIVE_PLACES = Table("sensitive_places", {"geometry": pa.binary()}, partitions=())  # Polygons as WKB.
 BLOCK_GROUPS = Table(
     "block_groups",
     {"geoid": STRING, "geometry": pa.binary(), "lat": DOUBLE, "lon": DOUBLE, "area_m2": DOUBLE, "vintage": STRING},
     partitions=(),
 )  # And whatever else the loader adds.
 
-ALL = (*DAILY, DAYS, FORGOTTEN, BLOCK_GROUPS)
+ALL = (*DAILY, DAYS, FORGOTTEN, SENSITIVE_PLACES, BLOCK_GROUPS)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -17,12 +18,14 @@ from hyperlocal_spark.warehouse.days import (
     DayRecord,
     DayResult,
     Ledger,
+    ReplacedRun,
     Status,
     as_json,
     code_version,
     recorded_settings,
     with_run,
 )
+from hyperlocal_spark.warehouse.delta import partition_of
 from hyperlocal_spark.warehouse.lease import Lease
 from hyperlocal_spark.warehouse.tables import (
     ALL,
@@ -66,22 +69,19 @@ class Writer:
         """Replaces the day, or raises DayHeld and leaves whatever served before."""
         self.warehouse.require_keying(result.key_fingerprint, result.keying)
         with self.change() as ledger:
-            recent = ledger.serving_before(result.day)[-gate.recent_days :]
-            metrics: dict[str, Any] = {"funnel": quality.measure_funnel(result.funnel)}
-            findings = quality.judge_funnel(metrics["funnel"], result.method, recent, gate)
+            recent, serving = ledger.serving_before(result.day)[-gate.recent_days :], ledger.serving.get(result.day)
+            replaced = self._as_replaced(serving) if serving else []
+            record = self._record(result)
+            findings = quality.judge(record, recent, serving, gate)
             if force or not findings:
-                metrics["rows"] = self._write(result.day, {**result.tables, FUNNEL: result.funnel})
-                # A day that starts with no evidence has a smaller lookup than one with weeks of it.
-                alike = [
-                    each
-                    for each in recent
-                    if each.method == result.method and (result.depends_on or not each.depends_on)
-                ]
-                metrics["churn"] = self._churn(result.day, alike)
-                findings += quality.judge_tables(metrics, alike, gate)
+                rows = self._write(result.day, {**result.tables, FUNNEL: result.funnel})
+                churn = self._churn(result.day, quality.comparable(record, recent))
+                record = replace(record, metrics=record.metrics | {"rows": rows, "churn": churn})
+                findings = quality.judge(record, recent, serving, gate)
+            record = replace(record, finished_at=datetime.now(UTC), metrics=record.metrics | {"findings": findings})
             if held := bool(findings) and not force:
                 self._restore(ledger)
-            record = self._record(result, Status.HELD if held else Status.PUBLISHED, metrics | {"findings": findings})
+            record = replace(record, status=Status.HELD) if held else replace(record, replaced=replaced)
             self.commit(with_run(ledger.records, record))
         self._write_metrics(record)
         if held:
@@ -89,37 +89,52 @@ class Writer:
             raise DayHeld("\n".join([f"{result.day} is held.", *(f"  {finding}" for finding in findings), remedy]))
         return record
 
-    def roll_back(self, day: date) -> None:
-        """Withdraws the day, as if it had not been run."""
-        withdrawn = replace(self.warehouse.day(day), status=Status.ROLLED_BACK)
+    def roll_back(self, day: date) -> DayRecord:
+        """Undoes the day's newest run, as if it had not been made, and returns it."""
+        held = next((run for run in self.warehouse.days() if run.day == day and run.status is Status.HELD), None)
+        undone = held or self.warehouse.day(day)
         with self.change() as ledger:
-            for table in DAILY:
-                self._stored(table).delete(f"day = '{day}'")
-            self.commit(with_run(ledger.records, withdrawn))
+            serving = ledger.serving.get(day)
+            successor, files = replace(undone, status=Status.ROLLED_BACK, replaced=[]), {}
+            if serving and held:
+                successor, files = serving, self._files_of(day)
+            elif serving and serving.replaced:
+                *older, last = serving.replaced
+                successor, files = replace(last.record, replaced=older), last.files
+            for stored in map(self._stored, DAILY):
+                stored.exchange_files(stored.files(day=day), files.get(stored.table.name, []))
+            self.commit(with_run(ledger.records, successor))
         self.sweep()
+        return undone
 
     def prune(self, retention: Retention, as_of: date | None = None, sparing: date | None = None) -> list[date]:
         """Erases what is past retention, and returns the days that this took.
 
         A backfill of old days spares the one just run, whose evidence the next one needs.
         """
+        newest = max(self.warehouse.ledger().serving, default=date.min)
+        if as_of and as_of > (latest := max(newest, datetime.now(UTC).date())):
+            raise InputError(
+                f"--as-of {as_of} is in the future, and would erase days that are still within retention. "
+                f"Give {latest} or earlier; to keep less, lower retention.graph_days."
+            )
         if not self._stored(DAYS).exists():
             return []
         with self.change() as ledger:
-            as_of = as_of or max(ledger.serving, default=date.min)
-            first_kept, oldest_evidence = retention.first_kept_day(as_of), retention.oldest_evidence(as_of)
-            expired = [
-                day
-                for day, record in ledger.serving.items()
-                if day < first_kept and day != sparing and not record.pruned
-            ]
-            unspared = f" AND day != '{sparing}'" if sparing else ""
+            as_of = as_of or newest
+            past = ledger.past_retention(retention, as_of) - {sparing}
+            expired = sorted(day for day in past if not ledger.serving[day].pruned)
             for table in PERSONAL if expired else ():
-                self._stored(table).delete(f"day < '{first_kept}'{unspared}")
-            self._stored(IP_EVIDENCE).delete(f"last_seen < '{oldest_evidence}'{unspared}")
+                self._stored(table).delete(f"day IN ({', '.join(f"'{day}'" for day in expired)})")
+            unexpired = partial(_without_old_evidence, oldest=retention.oldest_evidence(as_of), sparing=sparing)
+            evidence = self._stored(IP_EVIDENCE)
+            evidence.exchange_files(evidence.files(), unexpired(IP_EVIDENCE.name, evidence.files()))
             # The details go too, or `days` would grow by a calibration every day.
             records = [
-                replace(each, pruned=True, details={}) if each.day in expired else each for each in ledger.records
+                replace(each, pruned=True, details={}, replaced=[])
+                if each.day in expired
+                else each.with_replaced_files(unexpired)
+                for each in ledger.records
             ]
             if Ledger(records, self._versions()) != ledger:
                 self.commit(records)
@@ -138,7 +153,7 @@ class Writer:
         ledger = self.warehouse.ledger()
         self._restore(ledger)
         try:
-            yield ledger
+            yield replace(ledger, records=list(map(self._without_lost_runs, ledger.records)))
         except Exception:
             with suppress(Exception):  # The next writer does what cannot be done now.
                 self._abandon()
@@ -152,15 +167,31 @@ class Writer:
     def sweep(self) -> None:
         """After a commit, deletes all that the current versions do not need."""
         self._lease.verify()
-        has_days = bool(self._stored(DAYS).files())  # If not, the next writer goes back to each table's version 0.
+        ledger = self.warehouse.ledger()
+        has_days = bool(ledger.records)  # If not, the next writer goes back to each table's version 0.
         for stored in map(self._stored, ALL):
             if stored.exists():
-                stored.sweep_data(keep=stored.files())
+                stored.sweep_data(keep={*stored.files(), *ledger.replaced_files(stored.table)})
                 if has_days or stored.table not in DAILY:
                     stored.sweep_log()
 
     def _versions(self) -> dict[Table, int]:
         return {table: self._stored(table).version() for table in DAILY}
+
+    def _files_of(self, day: date) -> dict[str, list[str]]:
+        return {table.name: self._stored(table).files(day=day) for table in DAILY}
+
+    def _as_replaced(self, serving: DayRecord) -> list[ReplacedRun]:
+        return [*serving.replaced, ReplacedRun(replace(serving, replaced=[]), self._files_of(serving.day))]
+
+    def _without_lost_runs(self, record: DayRecord) -> DayRecord:
+        """No Delta version names a replaced run's files, so another program's VACUUM may have taken them."""
+        whole = [
+            run
+            for run in record.replaced
+            if all(self._stored(table).has_files(run.files[table.name]) for table in DAILY)
+        ]
+        return replace(record, replaced=whole)
 
     def _restore(self, ledger: Ledger) -> None:
         for table, named in ledger.versions.items():
@@ -173,7 +204,7 @@ class Writer:
         ledger = self.warehouse.ledger()
         for table, named in ledger.versions.items():
             stored = self._stored(table)
-            stored.sweep_data(keep={*stored.files(named), *stored.files()})
+            stored.sweep_data(keep={*stored.files(named), *stored.files(), *ledger.replaced_files(table)})
         self._restore(ledger)
 
     def _write(self, day: date, contents: Mapping[Table, DataFrame | pa.Table]) -> dict[str, int]:
@@ -198,10 +229,10 @@ class Writer:
         lookup = self._stored(LOOKUP)
         return quality.measure_churn(*(lookup.dataset(lookup.files(day=each)) for each in (recent[-1].day, day)))
 
-    def _record(self, result: DayResult, status: Status, metrics: dict[str, Any]) -> DayRecord:
+    def _record(self, result: DayResult) -> DayRecord:
         return DayRecord(
             day=result.day,
-            status=status,
+            status=Status.PUBLISHED,
             method=result.method,
             finished_at=datetime.now(UTC),
             code_version=code_version(),
@@ -214,9 +245,16 @@ class Writer:
             inputs=as_json(result.inputs),
             settings=recorded_settings(result.settings),
             details=as_json(dict(result.details)),
-            metrics=metrics,
+            metrics=quality.measure(result),
         )
 
     def _write_metrics(self, record: DayRecord) -> None:
         location = f"{self.warehouse.uri}/metrics/{record.day}_{record.finished_at:%Y%m%dT%H%M%S.%fZ}.json"
-        storage.write_bytes(location, json.dumps(vars(record), indent=2, default=str).encode())
+        storage.write_bytes(location, json.dumps(record.describe(), indent=2, default=str).encode())
+
+
+def _without_old_evidence(table_name: str, files: list[str], oldest: date, sparing: date | None) -> list[str]:
+    def is_kept(partition: dict[str, str]) -> bool:
+        return partition["last_seen"] >= str(oldest) or partition["day"] == str(sparing)
+
+    return [file for file in files if table_name != IP_EVIDENCE.name or is_kept(partition_of(file))]

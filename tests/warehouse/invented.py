@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.lookup import describe_keying
-from hyperlocal_spark.settings.operations import Gate
+from hyperlocal_spark.settings.operations import Gate, Retention
 from hyperlocal_spark.warehouse import DayResult, tables
 
 KEY = Key(b"a secret for tests")
@@ -84,6 +84,15 @@ def publish(warehouse, *results, force=False):
     with warehouse.writer() as writer:
         records = [writer.publish(result(each) if isinstance(each, int) else each, Gate(), force) for each in results]
     return records[-1]
+
+
+def run_nightly(warehouse, *numbers, **changes):
+    """As `run` does: each day begins with the evidence that it finds, and is followed by a prune."""
+    for number in numbers:
+        history = warehouse.history_for(october(number), Retention())
+        with warehouse.writer() as writer:
+            writer.publish(result(number, depends_on=history and history.day, **changes), Gate())
+            writer.prune(Retention(), sparing=october(number))
 
 
 def statuses(warehouse):

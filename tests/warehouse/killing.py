@@ -18,6 +18,7 @@ CHANGES = {
     "new day": lambda writer: writer.publish(result(3), Gate()),
     "rerun": lambda writer: writer.publish(result(1, home=LARGE), Gate()),
     "rollback": lambda writer: october(2) in writer.warehouse.ledger().serving and writer.roll_back(october(2)),
+    "rollback of a rerun": lambda writer: writer.warehouse.day(october(2)).replaced and writer.roll_back(october(2)),
     "prune": lambda writer: writer.prune(Retention(graph_days=1)),
     "forget": lambda writer: erase(writer, FINGERPRINT, [KEY.of_text(HOME)]),
 }

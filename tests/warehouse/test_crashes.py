@@ -25,6 +25,8 @@ processes.set_forkserver_preload([killing.__name__, "pandas", "pytest"])
 def test_a_kill_at_any_step_shows_all_or_nothing_and_a_retry_completes_it(warehouse, tmp_path, name):
     if name != "first day":
         publish(warehouse, 1, 2)
+    if name in ("rollback of a rerun", "forget"):
+        publish(warehouse, result(2, home=LARGE))
 
     def copy(label):
         return Warehouse(shutil.copytree(warehouse.uri, tmp_path / str(label)))

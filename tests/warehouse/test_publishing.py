@@ -79,17 +79,19 @@ def test_the_papers_method_makes_nothing_stale_and_interrupts_no_memory(warehous
 
 
 @settings(max_examples=10)
-@given(st.lists(st.tuples(st.integers(1, 4), st.sampled_from([SMALL, LARGE, ELSEWHERE, None])), max_size=6))
-def test_any_runs_and_rollbacks_leave_what_a_dictionary_would(tmp_path_factory, steps):
+@given(st.lists(st.tuples(st.integers(1, 2), st.sampled_from([SMALL, LARGE, ELSEWHERE, None, None])), max_size=8))
+def test_any_runs_and_rollbacks_leave_what_a_stack_for_each_day_would(tmp_path_factory, steps):
     warehouse, expected = Warehouse(tmp_path_factory.mktemp("warehouse")), {}
     for number, home in steps:
         if home:
             publish(warehouse, result(number, home))
-            expected[number] = [home]
-        elif expected.pop(number, None):
+            expected.setdefault(number, []).append(home)
+        elif expected.get(number):
+            expected[number].pop()
             with warehouse.writer() as writer:
                 writer.roll_back(october(number))
-    assert {day.day: home_on(warehouse, day.day) for day in warehouse.ledger().serving} == expected
+    homes = {day.day: home_on(warehouse, day.day) for day in warehouse.ledger().serving}
+    assert homes == {number: runs[-1:] for number, runs in expected.items() if runs}
 
 
 def test_a_day_knows_whether_it_was_made_from_the_same_things(warehouse):
