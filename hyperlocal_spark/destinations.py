@@ -19,7 +19,7 @@ def out_folder(out: str, day: date, warehouse: str, settings: Settings | None = 
     """`out` with `{date}` filled in, made absolute. The logs are those at `logs` and those that `settings` name."""
     if not out.strip():
         raise InputError("--out is empty. Give it a folder.")
-    folder = storage.absolute(DATE.sub(lambda found: day.strftime(found[1] or ISO_DAY), out))
+    folder = fill_date(out, day)
     names, of_warehouse = _names(folder), _names(warehouse)
     if names[: len(of_warehouse)] == of_warehouse:
         raise InputError(f"--out {folder} is inside the warehouse. Give a folder outside it.")
@@ -30,10 +30,16 @@ def out_folder(out: str, day: date, warehouse: str, settings: Settings | None = 
     return folder
 
 
+def fill_date(template: str, day: date) -> str:
+    return storage.absolute(DATE.sub(lambda found: day.strftime(found[1] or ISO_DAY), template))
+
+
 def require_undated(out: str | Path) -> None:
-    """For a command that works on no one day."""
+    """For a command that works on no one day, and writes only to the local disk."""
     if DATE.search(str(out)):
         raise InputError("This command has no day to put in place of {date}. Give --out a plain name.")
+    if storage.SCHEME.match(str(out)):
+        raise InputError("This command writes only to the local disk. Give --out a path, not a URI.")
 
 
 def _is_read_as_logs(folder: list[str], template: str) -> bool:

@@ -1,6 +1,7 @@
 """Files at a path or a Hadoop URI, without a JVM."""
 
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
@@ -8,10 +9,11 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem, S3FileSystem
+from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem, S3FileSystem, resolve_s3_region
 
 from hyperlocal_spark.errors import InputError
 
+SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 S3_SCHEMES = ("s3://", "s3a://")
 # What Hadoop's S3A connector calls the settings that other S3 clients take from the environment.
 S3A_PROPERTIES = {
@@ -21,12 +23,21 @@ S3A_PROPERTIES = {
     "AWS_SECRET_ACCESS_KEY": "secret.key",
     "AWS_SESSION_TOKEN": "session.token",
 }
+S3A_ENCRYPTION = ("encryption.algorithm", "server-side-encryption-algorithm")  # The second is its older name.
+AMAZON = re.compile(r"\.amazonaws\.com(\.cn)?(:\d+)?/?$")
+# As Hadoop reads them: ${env.NAME}, and a default after `-` if it is unset, or after `:-` if it is empty too.
+ENVIRONMENT_VARIABLE = re.compile(r"\$\{env\.(\w+)(?:(:?-)([^}]*))?\}")
 _configured_properties: dict[str, str] = {}
 
 
 def absolute(location: str | Path) -> str:
     """A URI as given, or a local path made absolute."""
     text = str(location)
+    if (scheme := SCHEME.match(text)) and scheme[1] != "file" and not text.startswith(f"{scheme[1]}://"):
+        raise InputError(
+            f"A location begins with {scheme[1]}:/ and one slash, so it is neither a path nor a whole URI. "
+            f"Write {scheme[1]}://HOST/PATH, or give a path."
+        )
     return text.rstrip("/") if "://" in text else str(Path(text.removeprefix("file:")).expanduser().absolute())
 
 
@@ -41,9 +52,9 @@ def locate(location: str | Path) -> tuple[FileSystem, str]:
     text = absolute(location).removeprefix("file://")
     if "://" not in text:
         return LocalFileSystem(), text
-    if text.startswith(S3_SCHEMES) and (options := s3_options(text)):
-        return _s3_file_system(**options), text.partition("://")[2]
-    scheme, _, rest = text.replace("s3a://", "s3://", 1).partition("://")
+    scheme, _, rest = text.partition("://")
+    if text.startswith(S3_SCHEMES):
+        return _s3_file_system(**s3_options(text)), rest
     authority, _, path = rest.partition("/")
     files, root = _remote_file_system(scheme, authority)
     return files, f"{root.rstrip('/')}/{path}"
@@ -87,6 +98,11 @@ def is_file(location: str | Path) -> bool:
     return files.get_file_info(path).is_file
 
 
+def delete_file(location: str | Path) -> None:
+    files, path = locate(location)
+    files.delete_file(path)
+
+
 def list_folder(location: str | Path, recursive: bool = False) -> list[FileInfo]:
     """Its files and folders by path; none if it does not exist."""
     files, path = locate(location)
@@ -109,17 +125,65 @@ def s3_options(uri: str) -> dict[str, str]:
     """Spark's fs.s3a.* endpoint and keys under their AWS names, so that they are configured once."""
     if not uri.startswith(S3_SCHEMES):
         return {}
-    bucket = uri.split("/")[2]
-    options = {
-        name: value
-        for name, suffix in S3A_PROPERTIES.items()
-        if (value := _hadoop_property(f"fs.s3a.bucket.{bucket}.{suffix}") or _hadoop_property(f"fs.s3a.{suffix}"))
-    }
-    if "://" not in options.get("AWS_ENDPOINT_URL", "://"):
-        plain = (_hadoop_property("fs.s3a.connection.ssl.enabled") or "").lower() == "false"
-        options["AWS_ENDPOINT_URL"] = f"{'http' if plain else 'https'}://{options['AWS_ENDPOINT_URL']}"
-    from_environment = {name: os.environ[name] for name in ("AWS_ENDPOINT_URL", "AWS_REGION") if name in os.environ}
-    return from_environment | options
+    if not (bucket := uri.split("/")[2]):
+        raise InputError(f"{uri} names no bucket. Write s3a://BUCKET/PATH.")
+    options = {name: value for name, suffix in S3A_PROPERTIES.items() if (value := _s3a_property(bucket, suffix))}
+    endpoint = options.get("AWS_ENDPOINT_URL") or os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+    if endpoint:
+        plain = _s3a_property(bucket, "connection.ssl.enabled").lower() == "false"
+        options["AWS_ENDPOINT_URL"] = endpoint if "://" in endpoint else f"{'http' if plain else 'https'}://{endpoint}"
+    if options.get("AWS_ENDPOINT_URL") == "https://s3.amazonaws.com":  # Hadoop's default, which stands for any region.
+        del options["AWS_ENDPOINT_URL"]
+    on_amazon = not endpoint or bool(AMAZON.search(endpoint))
+    _require_possible_encryption(bucket, on_amazon)
+    if "AWS_REGION" not in options:
+        ours = os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+        if region := (_region_of(bucket) if on_amazon else None) or ours:
+            options["AWS_REGION"] = region
+        elif on_amazon:
+            raise InputError(
+                f"Cannot find the region of the bucket {bucket}. "
+                "Check its name, or set spark.hadoop.fs.s3a.endpoint.region or AWS_REGION."
+            )
+    return options
+
+
+def _require_possible_encryption(bucket: str, on_amazon: bool) -> None:
+    """Arrow's client cannot ask for any. Amazon gives every new object AES256 unasked."""
+    for suffix in S3A_ENCRYPTION:
+        if (algorithm := _s3a_property(bucket, suffix)) and not (algorithm == "AES256" and on_amazon):
+            raise InputError(
+                f"fs.s3a.{suffix} asks for {algorithm} encryption in the bucket {bucket}, which Hyperlocal's own S3 "
+                "client cannot apply. Make server-side encryption the bucket's default, and set the property only "
+                f"for other buckets, as fs.s3a.bucket.NAME.{suffix}."
+            )
+
+
+@cache
+def _region_of(bucket: str) -> str | None:
+    try:
+        return resolve_s3_region(bucket)
+    except OSError, ValueError:
+        return None
+
+
+def _s3a_property(bucket: str, suffix: str) -> str:
+    """The bucket's own, or else the common one."""
+    value = _hadoop_property(f"fs.s3a.bucket.{bucket}.{suffix}") or _hadoop_property(f"fs.s3a.{suffix}") or ""
+    value = ENVIRONMENT_VARIABLE.sub(_from_environment, value)
+    if "${" in value:
+        raise InputError(
+            f"fs.s3a.{suffix} refers to a variable that is not set, or to another property. "
+            "Write ${env.NAME} and set NAME, or give the value itself."
+        )
+    return value.strip()
+
+
+def _from_environment(reference: re.Match[str]) -> str:
+    name, separator, default = reference.groups()
+    if separator == ":-":
+        return os.getenv(name) or default
+    return os.getenv(name, default if separator else reference[0])
 
 
 def _hadoop_property(name: str) -> str | None:
@@ -156,3 +220,5 @@ def _remote_file_system(scheme: str, authority: str) -> tuple[FileSystem, str]:
         return FileSystem.from_uri(f"{scheme}://{authority}/")
     except ValueError:
         raise InputError(f"Cannot open a {scheme}:// URI. Give a path, or an s3a, gs, abfss or hdfs URI.") from None
+    except OSError as error:
+        raise InputError(f"Cannot reach {scheme}://{authority}: {error}. Check the URI and its client.") from None
