@@ -1,7 +1,6 @@
 """Shapefiles, GeoJSON, GeoPackage and GeoParquet, read into attributes and shapes in longitude and latitude."""
 
 import json
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from pyarrow.fs import FileSelector, FileType, LocalFileSystem, copy_files
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.scratch import scratch_folder
 from hyperlocal_spark.storage import locate
 
 Shapes = NDArray[np.object_]
@@ -38,8 +38,8 @@ class Layer:
 @contextmanager
 def local_files(paths: Iterable[str | Path]) -> Iterator[list[Path]]:
     """The vector files at these paths or URIs, and in these folders. Remote ones are copied for the while."""
-    with tempfile.TemporaryDirectory() as scratch:
-        found = [_files_at(_fetched(path, Path(scratch, str(number)))) for number, path in enumerate(paths)]
+    with scratch_folder() as scratch:
+        found = [_files_at(_fetched(path, scratch / str(number))) for number, path in enumerate(paths)]
         yield list(dict.fromkeys(file for files in found for file in files))
 
 
