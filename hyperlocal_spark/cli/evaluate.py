@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hyperlocal_spark.cli.app import Config, Day, KeyFile, LogsPath, Overrides, WarehousePath, app, parse_day
-from hyperlocal_spark.errors import InputError
 
 if TYPE_CHECKING:
     from hyperlocal_spark.evaluation.experiments import Evaluation
@@ -15,7 +14,9 @@ if TYPE_CHECKING:
 def evaluate(
     date: Day,
     warehouse: WarehousePath,
-    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for report.html and its tables.")],
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="The folder for report.html and its tables; may hold {date}.")
+    ],
     logs: LogsPath = None,
     paper: Annotated[bool, typer.Option("--paper", help="Add the paper's Tables 4 to 6 and Figures 4 to 12.")] = False,
     incumbent: Annotated[
@@ -30,8 +31,10 @@ def evaluate(
 
     settings, day = load_settings(config, overrides or ()), parse_day(date)
     settings.logs.resolve(logs)
-    if not out.strip():
-        raise InputError("--out is empty. Give it a folder.")
+
+    from hyperlocal_spark.destinations import out_folder
+
+    out = out_folder(out, day, warehouse, settings, logs)
 
     from hyperlocal_spark.cli.start import start
 
@@ -43,7 +46,7 @@ def evaluate(
     evaluation = evaluate_day(
         spark, day, logs, Warehouse(warehouse), key, settings, out, with_sweeps=paper, incumbent=incumbent
     )
-    print(f"{summary(evaluation)}\nThe report is {out.rstrip('/')}/report.html")
+    print(f"{summary(evaluation)}\nThe report is {out}/report.html")
 
 
 def summary(evaluation: Evaluation) -> str:

@@ -7,6 +7,7 @@ import polars as pl
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from hyperlocal_spark.destinations import out_folder
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.evaluation.experiments import Background, Evaluation, run_experiments
 from hyperlocal_spark.evaluation.incumbent import guess_by_incumbent, load_incumbent, require_raw_addresses
@@ -44,6 +45,7 @@ def evaluate_day(
     """Writes `report.html` and its tables in `out`. The day need not have been run: only earlier days are used."""
     # Whatever method is in daily use, the requests are read with all that `robust` needs.
     settings = settings.model_copy(update={"inference": settings.inference.model_copy(update={"method": "robust"})})
+    out = out_folder(out, day, warehouse.uri, settings, logs)
     warehouse.require_existing()
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
     outlines = warehouse.block_groups_arrow([*CENTROIDS, *BOUNDS])
@@ -51,7 +53,7 @@ def evaluate_day(
     database = load_incumbent(incumbent) if incumbent else None
     files, keying = find_logs(spark, logs, day, settings), make_keying(key, settings, warehouse)
     history, lookup = read_history(spark, warehouse, day, settings), _earlier_lookup(spark, warehouse, day)
-    claim_folder(out)
+    claim_folder(out, with_sweeps)
 
     with working_on(spark, files):
         requests = read_requests(files, day, keying, settings)

@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import re
 
 import polars as pl
@@ -37,6 +38,37 @@ def test_a_second_run_removes_only_the_tables_that_it_no_longer_makes(tmp_path):
         claim_folder(str(tmp_path))
         write_files(str(tmp_path), "", tables)
     assert {path.name for path in tmp_path.glob("*.csv")} == {"notes.csv", "table3.csv"}
+
+
+def report(folder, *tables):
+    claim_folder(str(folder))
+    write_files(str(folder), "page", dict.fromkeys(tables, TABLE))
+
+
+def test_a_file_put_there_after_a_run_is_not_deleted_for_its_name(tmp_path):
+    report(tmp_path, "table3")
+    (tmp_path / "figure9.csv").write_text("mine")
+    report(tmp_path, "table3")
+    assert (tmp_path / "figure9.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["table3.csv", "funnel.csv", "report.html"])
+def test_a_file_added_or_edited_after_a_run_is_not_replaced(tmp_path, name):
+    report(tmp_path, "table3")
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=name):
+        report(tmp_path, "table3", "funnel")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_folder_whose_marker_lists_nothing_is_ours_up_to_its_page(tmp_path):
+    for second, name in enumerate(
+        ["_hyperlocal_evaluation", "table3.csv", "figure8.csv", "report.html", "figure9.csv"]
+    ):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (second, second))
+    report(tmp_path, "table3")
+    assert {path.name for path in tmp_path.glob("*.csv")} == {"table3.csv", "figure9.csv"}
 
 
 def test_the_map_shades_a_block_group_by_its_finest_area_and_ignores_a_far_outlier():
