@@ -5,12 +5,15 @@ import json
 import re
 import time
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from socket import AF_INET, AF_INET6, inet_ntoa, inet_ntop, inet_pton
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -47,22 +50,33 @@ class Lookup:
 
     `snapshot` is a snapshot's folder, or the folder of exports, whose `latest.json` names one. Rows expire by the
     clock, or as of `today` if that is given. `salt` is that of the upstream hash, if the logs had one.
+    Raises InputError, and nothing else, for a snapshot that is missing, damaged or made with another secret.
     """
 
     def __init__(
         self, snapshot: str | Path, secret: str | bytes, *, salt: bytes = b"", today: date | None = None
     ) -> None:
         folder = storage.absolute(snapshot)
-        if storage.is_file(f"{folder}/{LATEST}"):
-            folder += "/" + json.loads(storage.read_bytes(f"{folder}/{LATEST}"))["snapshot"]
-        self.manifest = read_manifest(folder)
         self._today = today.toordinal() - _EPOCH if today else None
-        self._keyer = _keyer_for(self.manifest, secret.encode() if isinstance(secret, str) else secret, salt)
+        secret = secret.encode() if isinstance(secret, str) else secret
+        with reading_export(folder):
+            self._load(f"{folder}/{name}" if (name := read_latest(folder)) else folder, secret, salt)
+
+    def _load(self, folder: str, secret: bytes, salt: bytes) -> None:
+        self.manifest = read_manifest(folder)
+        self._keyer = _keyer_for(self.manifest, secret, salt)
         if date.fromisoformat(self.manifest["expires"]).toordinal() - _EPOCH <= self._day_number():
             log.warning("Every row of %s has expired, so it answers nothing.", folder)
 
         rows = pa.concat_tables(read_part(folder, self.manifest, part) for part in self.manifest["files"])
-        self._keys = _numbers(rows["ip_key"])  # Exported in order.
+        keys = rows["ip_key"]
+        if (
+            len(rows) != self.manifest["rows"]
+            or keys.type != pa.int64()
+            or pc.any(pc.less(keys[1:], keys[:-1])).as_py()
+        ):
+            raise ValueError("its files are not the rows that the manifest counts, in order")
+        self._keys = _numbers(keys)
         self._expires = _numbers(rows["expires"].cast(pa.int32()))
         self._confidence, self._radius_m = _numbers(rows["confidence"]), _numbers(rows["radius_m"])
         self._level, self._levels = _words(rows["level"])
@@ -150,6 +164,26 @@ def describe_keying(secret: bytes, upstream_hash: UpstreamHash | None) -> dict[s
     return {"upstream_hash": upstream, "test_keys": Keyer(secret, upstream_hash).test_keys()}
 
 
+@contextmanager
+def reading_export(folder: str) -> Iterator[None]:
+    """Makes one error of the many ways in which files can be missing, cut short or misshapen."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException) as error:
+        cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        raise InputError(f"The export at {folder} is damaged ({cause}). Copy it again, or export again.") from None
+
+
+def read_latest(folder: str) -> str | None:
+    """The name of the snapshot that bidders are to use, if this is a folder of exports."""
+    if not storage.is_file(f"{folder}/{LATEST}"):
+        return None
+    name = json.loads(storage.read_bytes(f"{folder}/{LATEST}"))["snapshot"]
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"{LATEST} names no snapshot")
+    return name
+
+
 def read_manifest(folder: str) -> dict[str, Any]:
     if not storage.is_file(f"{folder}/{MANIFEST}"):
         raise InputError(f"There is no snapshot at {folder}. Give the --out of `hyperlocal export`.")
@@ -173,6 +207,8 @@ def read_part(folder: str, manifest: dict[str, Any], part: dict[str, Any]) -> pa
 def _keyer_for(manifest: dict[str, Any], secret: bytes, salt: bytes) -> Keyer:
     upstream = manifest["key"]["upstream_hash"]
     keyer = Keyer(secret, upstream and UpstreamHash(upstream["algorithm"], salt, upstream["salt_position"] or "before"))
+    if not manifest["key"]["test_vectors"]:
+        raise ValueError("the manifest has no test vectors")
     for vector in manifest["key"]["test_vectors"]:
         if keyer.key(keyer.names(vector["given"])[0]) != int(vector["ip_key"]):
             raise InputError(

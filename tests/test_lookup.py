@@ -79,6 +79,49 @@ def test_a_wrong_secret_folder_or_checksum_is_refused(exported, tmp_path):
         Lookup(folder, KEY.secret)
 
 
+def without(name):
+    return lambda content: json.dumps(
+        {key: value for key, value in json.loads(content).items() if key != name}
+    ).encode()
+
+
+def having(**changes):
+    return lambda content: json.dumps(json.loads(content) | changes).encode()
+
+
+UNREADABLE = [lambda content: b"", lambda content: content[:20], lambda content: b"\xff" + content, lambda _: b"[]"]
+DAMAGES = {
+    "latest.json": [*UNREADABLE, without("snapshot"), having(snapshot=7), having(snapshot="gone"), None],
+    "*/manifest.json": [
+        *UNREADABLE,
+        *map(without, ("schema_version", "expires", "files", "format", "key", "rows")),
+        *(having(files=[]), having(files=None), having(expires="soon"), having(format="csv"), having(rows=5)),
+        having(key={"upstream_hash": None, "test_vectors": []}),
+        None,
+    ],
+    "*/*.parquet": [*UNREADABLE, None],
+}
+
+
+@pytest.mark.parametrize("part", DAMAGES)
+def test_any_damage_gives_the_one_error(exported, part):
+    folder = exported()
+    path = next(folder.glob(part))
+    whole = path.read_bytes()
+    for damage in DAMAGES[part]:
+        path.write_bytes(damage(whole)) if damage else path.unlink()
+        with pytest.raises(InputError):
+            Lookup(folder, KEY.secret)
+
+
+def test_a_manifest_that_lists_its_files_out_of_order_is_damaged(exported, monkeypatch):
+    monkeypatch.setattr("hyperlocal_spark.warehouse.export.ROWS_PER_FILE", 5)
+    path = next(exported([answer(f"24.0.0.{host}", SMALL) for host in range(20)]).glob("*/manifest.json"))
+    path.write_bytes(having(files=json.loads(path.read_text())["files"][::-1])(path.read_bytes()))
+    with pytest.raises(InputError, match="damaged"):
+        Lookup(path.parent, KEY.secret)
+
+
 v4 = st.integers(11 << 24, (100 << 24) - 1).map(ipaddress.IPv4Address).map(str)
 groups = st.lists(st.sampled_from(["0", "0", "1", "00Ab", "FFFF"]), min_size=7, max_size=7)
 v6 = groups.map(lambda rest: ":".join(["2601", *rest]))

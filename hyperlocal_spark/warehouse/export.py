@@ -14,14 +14,15 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from hyperlocal_spark import storage
+from hyperlocal_spark.destinations import out_folder
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.lookup import LATEST, MANIFEST, SCHEMA_VERSION, TEST_TEXTS, Keyer
-from hyperlocal_spark.warehouse import snapshots
+from hyperlocal_spark.settings import Settings
+from hyperlocal_spark.warehouse import Warehouse, snapshots
 from hyperlocal_spark.warehouse.coarsening import Coarsening, coarsen, large_areas
 from hyperlocal_spark.warehouse.days import DayRecord
-from hyperlocal_spark.warehouse.reader import Warehouse
 from hyperlocal_spark.warehouse.snapshots import Snapshot
-from hyperlocal_spark.warehouse.tables import ALL, LOOKUP
+from hyperlocal_spark.warehouse.tables import LOOKUP
 
 ROWS_PER_FILE = 5_000_000  # What is sorted in memory at once.
 WRITERS = {"parquet": pq.write_table, "csv": pyarrow.csv.write_csv}
@@ -44,16 +45,18 @@ def export_lookup(
     day: date | None = None,
     file_format: str = "parquet",
     rule: Coarsening | None = None,
+    settings: Settings | None = None,
 ) -> Exported:
-    """Exports `day`, or the current day, into a new folder under `out`."""
-    record, rule, out = warehouse.day(day) if day else warehouse.latest(), rule or Coarsening(), storage.absolute(out)
-    if any(f"{out.removeprefix('file://')}/".startswith(f"{warehouse.stored(table).uri}/") for table in ALL):
-        raise InputError(f"{out} is one of the warehouse's own folders, which prune empties. Choose another --out.")
+    """Exports `day`, or the current day, into a new folder under `out`. `settings` say where the logs are."""
+    record, rule = warehouse.day(day) if day else warehouse.latest(), rule or Coarsening()
+    out = out_folder(out, record.day, warehouse.uri, settings)
+    snapshots.require_own(warehouse, out, record.key_fingerprint)
     snapshot = Snapshot(f"{out}/{record.day}_{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", record.day)
-    parts = _coarsened_parts(warehouse, record, rule)
     snapshots.register(warehouse, snapshot)  # First, so that `forget` knows even of one that was cut short.
     try:
-        manifest = _write(snapshot, parts, file_format, _describe(record, rule))
+        manifest = _write(snapshot, _coarsened_parts(warehouse, record, rule), file_format, _describe(record, rule))
+        if snapshot not in snapshots.registered(warehouse):
+            raise InputError("`forget` or `prune` withdrew this snapshot while it was being written. Export again.")
     except BaseException:
         snapshots.delete(warehouse, snapshot)
         raise

@@ -1,15 +1,17 @@
 import hashlib
 import hmac
 import json
+import shutil
 from datetime import date
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
-from hyperlocal_spark.lookup import Lookup
+from hyperlocal_spark.keys import Key
+from hyperlocal_spark.lookup import Lookup, describe_keying
+from hyperlocal_spark.warehouse import Warehouse, snapshots
 from hyperlocal_spark.warehouse import export as exporting
-from hyperlocal_spark.warehouse import snapshots
 from tests.warehouse.invented import (
     CARRIER,
     ELSEWHERE,
@@ -145,6 +147,50 @@ def test_what_cannot_be_exported_is_refused_before_anything_is_written(warehouse
     publish(warehouse, result(1, method="paper-min-iat", lookup=[answer(HOME, SMALL, confidence=None)]))
     assert "has not been run" in refusal("--date", date(2026, 1, 1))
     assert "gives no confidence" in refusal("--min-confidence", 0.5)
-    assert "own folders" in refusal(to=Path(warehouse.uri, "lookup"))
+    assert "inside the warehouse" in refusal(to=Path(warehouse.uri, "lookup"))
     (tmp_path / "file").touch()
     assert "Check --out" in refusal(to=tmp_path / "file")
+
+
+@pytest.mark.parametrize(("secret", "cause"), [(b"another", "another secret"), (KEY.secret, "another warehouse")])
+@pytest.mark.parametrize("pointer_is_damaged", [False, True])
+def test_another_warehouses_folder_is_refused(
+    warehouse, export, hyperlocal, out, tmp_path, secret, cause, pointer_is_damaged
+):
+    publish(warehouse, 2)
+    export()
+    if pointer_is_damaged:
+        (out / "latest.json").write_text("{")
+    other, before = Warehouse(tmp_path / "other"), files_under(out)
+    publish(other, result(1, key_fingerprint=Key(secret).fingerprint, keying=describe_keying(secret, None)))
+    code, _, error = hyperlocal("export", "--warehouse", other.uri, "--out", out)
+    assert (code, cause in error, files_under(out)) == (2, True, before)
+
+
+def test_a_latest_json_of_the_users_is_not_replaced(warehouse, hyperlocal, out):
+    publish(warehouse, 1)
+    out.mkdir()
+    (out / "latest.json").write_text('{"snapshot": "mine", "day": "2020-01-01"}')
+    assert hyperlocal("export", "--warehouse", warehouse.uri, "--out", out)[0] == 2
+    assert list(files_under(out)) == ["latest.json"]
+
+
+@pytest.mark.parametrize("damaged", ["latest.json", "*/manifest.json"])
+def test_its_own_warehouse_mends_a_damaged_folder_even_after_both_have_moved(
+    warehouse, hyperlocal, export, out, tmp_path, damaged
+):
+    publish(warehouse, 1)
+    export()
+    next(out.glob(damaged)).write_text("")
+    moved, exports = shutil.move(warehouse.uri, tmp_path / "w2"), shutil.move(out, tmp_path / "e2")
+    assert hyperlocal("export", "--warehouse", moved, "--out", exports)[0] == 0
+    assert areas(exports, HOME) == [SMALL]
+
+
+def test_a_folder_for_each_day_is_filled_and_pruned(warehouse, hyperlocal, out):
+    for day in (1, 20):
+        publish(warehouse, day)
+        hyperlocal("export", "--warehouse", warehouse.uri, "--out", out / "{date}")
+    assert sorted(path.parent.name for path in out.glob("*/latest.json")) == ["2026-10-01", "2026-10-20"]
+    hyperlocal("prune", "--warehouse", warehouse.uri, "--exports", out / "{date}")
+    assert {name.split("/")[0] for name in files_under(out)} == {"2026-10-20"}
