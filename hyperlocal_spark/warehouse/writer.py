@@ -86,7 +86,8 @@ class Writer:
         self._write_metrics(record)
         if held:
             remedy = "Mend the logs and run it again, or add --force to publish it as it is."
-            raise DayHeld("\n".join([f"{result.day} is held.", *(f"  {finding}" for finding in findings), remedy]))
+            state = f"{result.day} is held{', and its earlier run goes on serving' if serving else ''}."
+            raise DayHeld("\n".join([state, *(f"  {finding}" for finding in findings), remedy]))
         return record
 
     def roll_back(self, day: date) -> DayRecord:
