@@ -66,21 +66,24 @@ def run(
 def enrich(
     date: Day,
     warehouse: WarehousePath,
-    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the Parquet files.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the Parquet files; may hold {date}.")],
     logs: LogsPath = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN,...", help="Log columns to carry over.")] = None,
     lookup_only: Annotated[
         bool, typer.Option("--lookup-only", help="Use only the lookup table of the days before, as a bidder would.")
     ] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Delete another day's output from --out.")] = False,
     key_file: KeyFile = None,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
     """Give each of a day's log rows its block group."""
+    from hyperlocal_spark.destinations import out_folder
     from hyperlocal_spark.settings import load_settings
 
     settings, day = load_settings(config, overrides or ()), parse_day(date)
     settings.logs.resolve(logs)
+    out = out_folder(out, day, warehouse, settings, logs)
     kept = [name.strip() for names in keep or () for name in names.split(",") if name.strip()]
 
     from hyperlocal_spark.cli.start import start
@@ -91,7 +94,7 @@ def enrich(
     from hyperlocal_spark.warehouse import Warehouse
 
     counts = write_enriched(
-        spark, day, logs, Warehouse(warehouse), key, settings, out, keep=kept, lookup_only=lookup_only
+        spark, day, logs, Warehouse(warehouse), key, settings, out, keep=kept, lookup_only=lookup_only, replace=replace
     )
     print(f"{day}: {counts['rows']:,} rows in {out}, {counts['located']:,} with a block group.")
 

@@ -1,4 +1,4 @@
-"""Log rows -> their answers, from a day's `locations` or from a `lookup`."""
+"""Log rows -> their answers, from a day's own tables or from a `lookup`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from hyperlocal_spark import parcels
 from hyperlocal_spark.caching import beside
 from hyperlocal_spark.graph.nodes import mobile_node_ids
 from hyperlocal_spark.indexing import positions_in
-from hyperlocal_spark.inference.points import geoids_of
 from hyperlocal_spark.inference.robust.visits import visit_code, visit_ids
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.keys import Key
@@ -41,7 +40,7 @@ class NodeNamer:
 def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: int) -> tuple[Pending, DataFrame]:
     """Each row of the parcels of `questions`, cut by `ip_key`, with its node's answer, or else its IP's.
 
-    `replaces_fixes` says that the row's own fix is not to be believed. Any parcels of `points` come back apart.
+    `replaces_fixes` says that the run discounted the row's own fix. Any parcels of `points` come back apart.
     """
 
     def answer(tables: Tables) -> pl.DataFrame | None:
@@ -85,17 +84,6 @@ def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) ->
     known = parcels.pack_as(lookup.select("ip_key", *ANSWER), "known", pl.col("ip_key"), buckets)
     gathered = parcels.gather(questions.union(known), buckets, packing=True)
     return Pending(beside(gathered, parcels.gather(parcels.transform(gathered, pass_on, buckets), buckets)), answer)
-
-
-def with_own_fixes(answers: Pending, located: DataFrame, confidence: float | None) -> Pending:
-    """Where a question has a `point` that is to be believed, its block group is the answer, even if it has none."""
-
-    def prefer_fix(rows: pl.DataFrame, tables: Tables) -> pl.DataFrame:
-        stands = pl.col("point").is_not_null() & ~pl.col("replaces_fixes")
-        own = {"area_id": geoids_of(rows["point"], tables), "source": "fix", "confidence": confidence, "radius_m": None}
-        return rows.with_columns(pl.when(stands).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
-
-    return Pending(beside(answers.parcels, located), answers.make).then(prefer_fix)
 
 
 def _none_known(key: str) -> pl.DataFrame:

@@ -19,11 +19,15 @@ from pyspark.sql import functions as F
 from hyperlocal_spark.ingest.addresses import address_keys
 from hyperlocal_spark.ingest.connection_types import ConnectionTypes
 from hyperlocal_spark.ingest.gpp import gpp_outcome
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.outcomes import OPT_OUTS, Outcome
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.settings.logs import IP_FORMS, UpstreamHash
 
 DAY_MS = 86_400_000
+BASICS = ("ssp", "device", "ip", "ip_form", "cellular", "lat", "lon", "gpp", "opted_out")
+QUALITY = ("geo_type", "accuracy", "lastfix")
+NOT_OF_THE_DAY = tuple(outcome for outcome in Outcome if Outcome.TOO_LONG <= outcome <= Outcome.BEFORE_MIDNIGHT)
+OF_THE_DAY = ~pl.col("outcome").is_in(NOT_OF_THE_DAY)
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,12 @@ def midnight_ms(day: date) -> int:
 def columns_to_key(day: date, with_quality: bool) -> list[Column | str]:
     """What `key_rows` takes from screened logs. Only the robust method looks at the quality of a fix."""
     since_midnight = F.unix_millis("ts") - midnight_ms(day)
-    ms = F.when(F.abs(since_midnight) <= DAY_MS, since_midnight).cast("int").alias("ms")
-    quality: list[Column | str] = [F.hash(F.coalesce("app", "ssp")).alias("app_id"), "geo_type", "accuracy", "lastfix"]
-    basics = ["ssp", "device", "ip", "ip_form", "cellular", "lat", "lon", "gpp", "outcome"]
-    return [ms, *basics, *(quality if with_quality else [])]
+    ms = F.when((since_midnight >= -DAY_MS) & (since_midnight < 2 * DAY_MS), since_midnight).cast("int")
+    quality = {"app_id": F.hash(F.coalesce("app", "ssp"))} | {name: F.col(name) for name in QUALITY}
+    columns = {"ms": ms} | {name: F.col(name) for name in BASICS} | (quality if with_quality else {})
+    # Spark's hash does not change between its releases, as those of Polars may.
+    digest = F.hash(*columns.values(), F.col("outcome") == Outcome.USED.value)
+    return [*(column.alias(name) for name, column in columns.items()), "outcome", digest.alias("digest")]
 
 
 def ssp_id(name: str) -> int:
@@ -56,7 +62,7 @@ def ssp_id(name: str) -> int:
 
 
 def key_rows(chunk: pa.Table, keying: Keying) -> pl.DataFrame:
-    """The same rows with their final `outcome`, and in place of `ip`:
+    """The same rows with what a row alone can tell of `outcome`, `opted_out` and `forgotten`, and in place of `ip`:
 
     ip_key, prefix_key
     truncated       the address is known to be cut to its network, so `ip_key` is the prefix's
@@ -68,11 +74,13 @@ def key_rows(chunk: pa.Table, keying: Keying) -> pl.DataFrame:
     rows = rows.hstack(addresses).with_columns(
         gpp_outcome=_per_distinct(chunk["gpp"], gpp_outcome, pl.Int8).fill_null(Outcome.USED),
         ssp_id=_per_distinct(chunk["ssp"], ssp_id, pl.UInt32),
+        forgotten=(pl.col("ip_outcome") == Outcome.FORGOTTEN) | _is_forgotten(rows["device"], keying),
     )
     declared_cut = (pl.col("ip_form") == IP_FORMS.index("truncated")) & (pl.col("version") > 0)
     truncated = (pl.col("network") | declared_cut) & pl.col("prefix_key").is_not_null()
     rows = rows.with_columns(
-        outcome=_final_outcome(rows, keying),
+        outcome=_final_outcome(),
+        opted_out=pl.col("opted_out") | pl.col("gpp_outcome").is_in(OPT_OUTS),
         truncated=truncated,
         bare=pl.col("bare") & (pl.col("ip_form") == IP_FORMS.index("auto")) & pl.col("prefix_key").is_not_null(),
         ip_key=pl.when(truncated).then("prefix_key").otherwise("ip_key"),
@@ -104,14 +112,17 @@ def _addresses(texts: pa.ChunkedArray, hashed: pl.Series, keying: Keying) -> pl.
     return found.gather(positions + hashed.cast(pl.Int32) * len(distinct))
 
 
-def _final_outcome(rows: pl.DataFrame, keying: Keying) -> pl.Expr:
-    forgotten = np.zeros(len(rows), bool)
-    if len(keying.forgotten_devices):
-        forgotten = np.isin(keying.key.of_pairs(rows["device"].fill_null(0).to_numpy(), 0), keying.forgotten_devices)
+def _is_forgotten(devices: pl.Series, keying: Keying) -> pl.Series | bool:
+    if not len(keying.forgotten_devices):
+        return False
+    return pl.Series(np.isin(keying.key.of_pairs(devices.fill_null(0).to_numpy(), 0), keying.forgotten_devices))
+
+
+def _final_outcome() -> pl.Expr:
     failure = pl.coalesce(
         pl.when(pl.col("gpp_outcome") != Outcome.USED).then("gpp_outcome"),
         pl.when(pl.col("ip_outcome") != Outcome.USED).then("ip_outcome"),
-        pl.when(pl.Series(forgotten)).then(Outcome.FORGOTTEN),
+        pl.when("forgotten").then(Outcome.FORGOTTEN),
     )
     so_far = pl.col("outcome")
     return (

@@ -1,20 +1,17 @@
-"""Screened logs -> the day's usable requests, keyed, in parcels. This is the only pass over the logs."""
+"""Screened logs -> the day's usable requests, keyed, in parcels."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
 from typing import Literal
 
 import polars as pl
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark import parcels
-from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest import profile as profiling
-from hyperlocal_spark.ingest.failures import reading_logs
-from hyperlocal_spark.ingest.keying import Keying, columns_to_key, key_rows, ssp_id
+from hyperlocal_spark.ingest.device_days import BY_ADDRESS, RowStep, by_device, is_anonymous, read_device_days
+from hyperlocal_spark.ingest.keying import Keying, columns_to_key, ssp_id
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import Profile
 from hyperlocal_spark.keys import Key
@@ -22,7 +19,7 @@ from hyperlocal_spark.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
 
 Grouping = Literal["ip", "device"]
-RequestStep = Callable[[pl.DataFrame], Iterable[Shipment]]
+IS_USABLE = pl.col("outcome").is_in([Outcome.USED, Outcome.BEFORE_MIDNIGHT])
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Requests:
     key: Key
     parcels: DataFrame
     buckets: int
-    grouping: Grouping | None  # What the parcels are gathered by.
+    grouping: Grouping  # What the parcels are gathered by.
     profile: Profile
     hashed_upstream: bool
     surveyed: DataFrame | None  # Gathered parcels of what a `survey` made of the requests.
@@ -49,6 +46,10 @@ class Requests:
     def count(self) -> int:
         return int(self.profile.tallies.filter(outcome=Outcome.USED)["requests"].sum())
 
+    @property
+    def digest(self) -> int:
+        return self.profile.keyed_digest(self.key)
+
 
 def prepare_requests(
     logs: DataFrame,
@@ -56,52 +57,41 @@ def prepare_requests(
     keying: Keying,
     settings: Settings,
     expected_rows: int,
-    survey: RequestStep | None = None,
+    survey: RowStep | None = None,
 ) -> Requests:
-    """Keys and counts every row of screened `logs`. A `survey` sees each chunk on the way, which spares it a pass."""
+    """Keys and counts every row of screened `logs`. A `survey` sees each bucket on the way, which spares it a pass."""
     robust = settings.inference.method == "robust"
     grouping: Grouping = "device" if robust else "ip"
-    buckets = parcels.count_buckets(expected_rows, logs.sparkSession.sparkContext.defaultParallelism)
-    limit = settings.graph.max_device_requests
+    columns = logs.select(*columns_to_key(day, robust))
+    read = read_device_days(
+        columns, day, keying, settings, expected_rows, lambda rows: rows.drop("ssp", "forgotten").filter(IS_USABLE)
+    )
+    buckets, profile, placeholders = read.buckets, read.profile, read.profile.placeholders
+    names = {ssp_id(name): name for name in profile.tallies.filter(outcome=Outcome.USED)["ssp"]}
 
-    def key_and_tally(chunk: pa.Table) -> Iterator[Shipment]:
-        rows = key_rows(chunk, keying)
-        yield from profiling.tally(rows, limit)
-        usable = rows.drop("ssp").filter(pl.col("outcome").is_in([Outcome.USED, Outcome.BEFORE_MIDNIGHT]))
-        yield Shipment("requests", usable.drop("outcome"), _group_key(grouping, ()))
+    def recount_and_send_on(rows: pl.DataFrame) -> Iterator[Shipment]:
+        yield Shipment("tallies", _recount(rows, names, placeholders))
+        usable = rows.filter(IS_USABLE).drop("outcome", "opted_out")
+        yield Shipment("requests", usable, _group_key(grouping, placeholders))
         yield from survey(usable) if survey else ()
 
-    with reading_logs():
-        packed = parcels.pack(logs.select(*columns_to_key(day, robust)), key_and_tally, buckets)
-        usable, tallies, surveyed = parcels.gather_apart(packed, buckets, ["requests"], profiling.TALLIES, packing=True)
-    merge = partial(profiling.merge_tallies, max_device_requests=limit)
-    merged = parcels.transform(tallies, merge, 1)
-    tables = parcels.collect(merged, *profiling.TALLIES)
-    if not tables:
-        raise InputError(f"The logs hold no rows for {day}. Check --logs and --date.")
-    if tables["tallies"]["ssp"].n_unique() > profiling.MAX_SSPS:
-        raise InputError(
-            f"The logs name over {profiling.MAX_SSPS} SSPs. Map `ssp` to the column of the exchange's name."
-        )
-    requests = Requests(
-        day,
-        keying.key,
-        usable,
-        buckets,
-        grouping,
-        profiling.read_profile(tables),
-        bool(keying.upstream_hash),
-        surveyed if survey else None,
-    )
-    return _without_placeholders(requests) if requests.profile.placeholders else requests
+    sent = read.each_bucket(recount_and_send_on)
+    usable, recounted, surveyed = parcels.gather_apart(sent, buckets, ["requests"], ["tallies"])
+    tallies = [
+        profile.tallies.filter(pl.col("outcome") != Outcome.USED),
+        parcels.collect(recounted, "tallies")["tallies"],
+    ]
+    profile = replace(profile, tallies=pl.concat(tallies).group_by(profiling.TALLY_KEYS).sum())
+    hashed_upstream = bool(keying.upstream_hash)
+    return Requests(day, keying.key, usable, buckets, grouping, profile, hashed_upstream, surveyed if survey else None)
 
 
-def each_chunk(requests: Requests, step: RequestStep) -> DataFrame:
+def each_chunk(requests: Requests, step: RowStep) -> DataFrame:
     """Parcels of what `step` makes of the requests, taken in no particular groups."""
     return parcels.transform(requests.parcels, _on_requests(requests, step), requests.buckets, whole=False)
 
 
-def each_group(requests: Requests, grouping: Grouping, step: RequestStep) -> DataFrame:
+def each_group(requests: Requests, grouping: Grouping, step: RowStep) -> DataFrame:
     """Parcels of what `step` makes of the requests, given all those of an IP, or of a device, at once."""
     if requests.grouping != grouping:
         requests = rewrite(requests, lambda rows: rows, grouping)
@@ -120,8 +110,8 @@ def rewrite(requests: Requests, change: Callable[[pl.DataFrame], pl.DataFrame], 
     return replace(requests, parcels=parcels.gather(changed, requests.buckets), grouping=grouping, surveyed=None)
 
 
-def _on_requests(requests: Requests, step: RequestStep) -> parcels.Step:
-    truncating, anonymous = requests.profile.truncating, _is_anonymous(requests.profile.placeholders)
+def _on_requests(requests: Requests, step: RowStep) -> parcels.Step:
+    truncating, anonymous = requests.profile.truncating, is_anonymous(requests.profile.placeholders)
     # An address that may also come hashed must look the same both ways, and so has no prefix.
     prefix = pl.when(pl.col("truncated") | (not requests.hashed_upstream)).then("prefix_key")
 
@@ -131,36 +121,12 @@ def _on_requests(requests: Requests, step: RequestStep) -> parcels.Step:
     return settled
 
 
-def _is_anonymous(placeholders: tuple[int, ...]) -> pl.Expr:
-    missing = pl.col("device").is_null()
-    return missing | pl.col("device").is_in(placeholders) if placeholders else missing
-
-
 def _group_key(grouping: Grouping, placeholders: tuple[int, ...]) -> pl.Expr:
-    # A bare address goes with its prefix, which it may turn out to be.
-    address = pl.when("bare").then("prefix_key").otherwise("ip_key")
-    return address if grouping == "ip" else pl.when(_is_anonymous(placeholders)).then(address).otherwise("device")
+    return BY_ADDRESS if grouping == "ip" else by_device(placeholders)
 
 
-def _without_placeholders(requests: Requests) -> Requests:
-    """Recounts a placeholder's requests as having no id, and stops them from crowding one bucket."""
-    profile = requests.profile
-    names = {ssp_id(name): name for name in profile.tallies["ssp"]}
-
-    def recount(tables: Tables) -> Iterator[Shipment]:
-        rows = tables["requests"].filter(pl.col("device").is_in(profile.placeholders), pl.col("ms") >= 0)
-        ssp = pl.col("ssp_id").replace_strict(names, return_dtype=pl.String)
-        yield Shipment(
-            "tallies", profiling.count_rows(rows.with_columns(ssp=ssp, outcome=pl.lit(Outcome.USED, pl.Int8)))
-        )
-
-    counted = parcels.transform(requests.parcels, recount, 1, whole=False)
-    summed = parcels.exchange(counted, lambda tables: [Shipment("tallies", _summed(tables["tallies"]))], 1)
-    moved = parcels.collect(summed, "tallies")["tallies"]
-    corrections = [moved.with_columns(-pl.exclude(profiling.TALLY_KEYS)), moved.with_columns(has_id=False)]
-    profile = replace(profile, tallies=_summed(pl.concat([profile.tallies, *corrections])))
-    return replace(requests, profile=profile, grouping=None if requests.grouping == "device" else requests.grouping)
-
-
-def _summed(tallies: pl.DataFrame) -> pl.DataFrame:
-    return tallies.group_by(profiling.TALLY_KEYS).sum()
+def _recount(rows: pl.DataFrame, names: dict[int, str], placeholders: tuple[int, ...]) -> pl.DataFrame:
+    """The rows that were first counted as used. Some are silenced now, and a placeholder is no id."""
+    today = rows.filter(pl.col("outcome").is_in([Outcome.USED, Outcome.OPT_OUT_DEVICE]))
+    ssp = pl.col("ssp_id").replace_strict(names, return_dtype=pl.String)
+    return profiling.count_rows(today.with_columns(pl.when(~is_anonymous(placeholders)).then("device"), ssp=ssp))

@@ -1,52 +1,46 @@
 """Gives each of a day's log rows its area."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
-from pyspark import Broadcast
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import broadcast
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.geography.cores import Cores, read_cores
-from hyperlocal_spark.inference.answers import (
-    AREA,
-    GEOID,
-    NodeNamer,
-    answer_from_locations,
-    answer_from_lookup,
-    with_own_fixes,
-)
-from hyperlocal_spark.inference.points import locate_points, name_points, unsettled
-from hyperlocal_spark.ingest.keying import Keying, columns_to_key, key_rows
-from hyperlocal_spark.ingest.logs import LogFiles, find_logs, reading_logs
+from hyperlocal_spark.inference.answers import AREA, GEOID, NodeNamer, answer_from_lookup
+from hyperlocal_spark.inference.day_answers import BY_IP, Judged, answer_day, pose
+from hyperlocal_spark.ingest.device_days import DeviceDays, RowStep, read_device_days
+from hyperlocal_spark.ingest.keying import NOT_OF_THE_DAY, OF_THE_DAY, Keying, columns_to_key
+from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.ingest.profile import mark_truncated
+from hyperlocal_spark.ingest.profile import Profile, mark_truncated
 from hyperlocal_spark.ingest.tables import named
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.parcels import Pending, Shipment
 from hyperlocal_spark.pipeline.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.pipeline.requests import make_keying, working_on
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.pipeline.whole_day import read_whole_day, with_neighbours
+from hyperlocal_spark.progress import log, stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.geography import Geography
 from hyperlocal_spark.warehouse import DayRecord, Warehouse, tables
 
-OWN_FIX_CONFIDENCE = 0.95  # Nominal: nothing in the logs is truer than a good fix, to calibrate it against.
 ALWAYS_KEPT = ("request_id", "ssp", "ts")
 ADDED = StructType(
     [StructField(name, StringType()) for name in ("geoid", "level", "area_id", "location_source")]
     + [StructField(name, DoubleType()) for name in ("confidence", "radius_m")]
 )
-USABLE = pl.col("outcome") == Outcome.USED  # Any other row gets no keys and no point, and so matches nothing.
-CARRIED = pl.col("ssp", "^carried_.*$")
-BY_IP = pl.col("ip_key").fill_null(pl.int_range(pl.len()))
+USABLE = pl.col("outcome") == Outcome.USED
+# Nothing that the user asks to keep is kept of such a row.
+LACKS_CONSENT = (
+    pl.col("opted_out")
+    | pl.col("forgotten")
+    | pl.col("outcome").is_in([Outcome.NO_CONSENT_SIGNAL, Outcome.SSP_NOT_ALLOWED])
+)
+KEPT, CARRIED = pl.col("^kept_.*$"), pl.col(*ALWAYS_KEPT, "^kept_.*$")
 
 
 def enrich_day(
@@ -63,31 +57,21 @@ def enrich_day(
     """One row for each of the day's log rows, and their schema. A row that the run could not use has no answer."""
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
     record = _day_of_lookup(warehouse, day) if lookup_only else warehouse.day(day)
-    if clashing := [name for name in keep if name.lower() in ADDED.names]:
-        raise InputError(f"--keep {clashing[0]} clashes with a column of the answer. Leave it out, or rename it.")
-    keep = list({name.lower(): name for name in keep if name.lower() not in ALWAYS_KEPT}.values())
-    # Under names that no working column has. `ssp` is one of those already.
-    carried = {f"carried_{index}": name for index, name in enumerate(["request_id", "ts", *keep])}
-    rows = logs.read(keep).select(
-        *columns_to_key(day, record.method == "robust" and not lookup_only),
-        *(named(name).alias(alias) for alias, name in carried.items()),
-    )
-
-    buckets = parcels.count_buckets(logs.estimated_rows, spark.sparkContext.defaultParallelism)
-    keying = make_keying(key, settings, warehouse)
+    kept, keying = _working_names(keep), make_keying(key, settings, warehouse)
     if lookup_only:
         lookup = warehouse.read(spark, tables.LOOKUP, record.day).where(F.col("expires") > day)
-        answers = answer_from_lookup(_ask_as_bidder(rows, record, keying, buckets), lookup, buckets)
+        read = _read(logs, day, keying, kept, with_quality=False)
+        answers = answer_from_lookup(_each_bucket(read, record, _ask_as_bidder), lookup, read.buckets)
     else:
-        geography = Geography(**record.settings["geography"])
-        cores = read_cores(warehouse.block_groups_arrow(["geoid", "cores"])) if geography.assign == "polygon" else None
-        questions = _ask_of_the_day(rows, record, keying, broadcast(spark, cores), buckets)
-        answers, points = answer_from_locations(questions, warehouse.read(spark, tables.LOCATIONS, day), buckets)
-        located = locate_points(points, warehouse.block_groups(spark), geography, buckets)
-        answers = with_own_fixes(answers, located, OWN_FIX_CONFIDENCE if record.method == "robust" else None)
-    request_id, ts, *kept = (StructField(name, rows.schema[alias].dataType) for alias, name in carried.items())
-    schema = StructType([request_id, StructField("ssp", StringType()), ts, *ADDED, *kept])
-    return answers.then(lambda answered, _: answered.select(CARRIED, *_added()).rename(carried)), schema
+        judged = _judged(spark, warehouse, record)
+        as_run = with_neighbours(logs) if record.settings["logs"]["neighbouring_days"] else logs
+        read = _read(as_run, day, keying, kept, with_quality=record.method == "robust")
+        _require_logs_of_run(read.profile, record, key)
+        answers = _answer_as_judged(read, record, judged, key)
+    types = {column.name: column.dataType for column in read.columns}
+    carried = [StructField(name, types[alias]) for alias, name in kept.items()]
+    schema = StructType([*(StructField(name, types[name]) for name in ALWAYS_KEPT), *ADDED, *carried])
+    return answers.then(lambda rows, _: rows.select(CARRIED, *_added()).rename(kept)), schema
 
 
 def write_enriched(
@@ -98,16 +82,15 @@ def write_enriched(
     key: Key,
     settings: Settings,
     out: str,
+    *,
+    replace: bool = False,
     **options: Any,
 ) -> dict[str, int]:
     """Writes `enrich_day` as Parquet, and counts the `rows` and those `located`."""
     found = find_logs(spark, logs, day, settings)
-    claim_folder(out)
-    with working_on(spark, found), stage(f"Enriching the logs of {day}"), reading_logs():
-        counts = replace_files(out, *enrich_day(spark, day, found, warehouse, key, settings, **options))
-    if not counts["rows"]:
-        raise InputError(f"The logs hold no rows for {day} in UTC. Check --date; `hyperlocal check` shows their times.")
-    return counts
+    claim_folder(out, day, replace)
+    with working_on(spark, found), stage(f"Enriching the logs of {day}"):
+        return replace_files(out, *enrich_day(spark, day, found, warehouse, key, settings, **options))
 
 
 def _day_of_lookup(warehouse: Warehouse, day: date) -> DayRecord:
@@ -116,36 +99,78 @@ def _day_of_lookup(warehouse: Warehouse, day: date) -> DayRecord:
     raise InputError(f"No day before {day} is published in {warehouse.uri}, so there is no lookup. Run one first.")
 
 
-def _ask_as_bidder(rows: DataFrame, record: DayRecord, keying: Keying, buckets: int) -> DataFrame:
-    def ask(chunk: pa.Table) -> Iterator[Shipment]:
-        keys = pl.when(USABLE).then(pl.col("ip_key", "prefix_key"))
-        yield Shipment("questions", _key(chunk, record, keying).select(CARRIED, keys), BY_IP)
-
-    return parcels.pack(rows, ask, buckets)
-
-
-def _ask_of_the_day(
-    rows: DataFrame, record: DayRecord, keying: Keying, cores: Broadcast[Cores | None], buckets: int
-) -> DataFrame:
-    name_nodes = NodeNamer(record.method, record.day, keying.key)
-    # The paper's methods know nothing of a request with no device id.
-    in_graph = USABLE if record.method == "robust" else USABLE & pl.col("device").is_not_null()
-
-    def ask(chunk: pa.Table) -> Iterator[Shipment]:
-        keyed = _key(chunk, record, keying)
-        keys, fix = pl.when(in_graph).then(pl.col("ip_key", "node_id")), pl.when(USABLE).then(pl.col("lat", "lon"))
-        questions = keyed.with_columns(name_nodes(keyed)).select(CARRIED, keys, fix)
-        points = name_points(questions, BY_IP, buckets, cores.value)
-        yield unsettled(points)
-        yield Shipment("questions", questions.drop("lat", "lon").with_columns(points["point"]), BY_IP)
-
-    return parcels.pack(rows, ask, buckets)
+def _working_names(keep: Sequence[str]) -> dict[str, str]:
+    """The columns to keep, each once, by names that no working column has."""
+    if clashing := [name for name in keep if name.lower() in ADDED.names]:
+        raise InputError(f"--keep {clashing[0]} clashes with a column of the answer. Leave it out, or rename it.")
+    distinct = {name.lower(): name for name in keep if name.lower() not in ALWAYS_KEPT}
+    return {f"kept_{index}": name for index, name in enumerate(distinct.values())}
 
 
-def _key(chunk: pa.Table, record: DayRecord, keying: Keying) -> pl.DataFrame:
-    """The day's rows. Spark would screen each row twice to filter it."""
-    keyed = key_rows(chunk, keying).filter(~pl.col("outcome").is_between(Outcome.TOO_LONG, Outcome.BEFORE_MIDNIGHT))
-    return mark_truncated(keyed, tuple(map(tuple, record.details["truncating"])))
+def _judged(spark: SparkSession, warehouse: Warehouse, record: DayRecord) -> Judged:
+    locations = warehouse.read(spark, tables.LOCATIONS, record.day)
+    evidence = warehouse.read(spark, tables.IP_EVIDENCE, record.day) if record.method == "robust" else None
+    latest = warehouse.latest()
+    has_expired = (latest.day - record.day).days > latest.settings["retention"]["evidence_days"]
+    if evidence is not None and has_expired and evidence.isEmpty():
+        raise InputError(
+            f"The evidence of {record.day} is pruned, and with it the record of which fixes were good. "
+            "Use a newer day, or run it again with --no-prune; retention.evidence_days says how long evidence is kept."
+        )
+    return Judged(locations, evidence, warehouse.block_groups(spark), Geography(**record.settings["geography"]))
+
+
+def _read(logs: LogFiles, day: date, keying: Keying, kept: Mapping[str, str], with_quality: bool) -> DeviceDays:
+    def read_files(files: LogFiles) -> DeviceDays:
+        carried = (named(name).alias(alias) for alias, name in kept.items())
+        columns = files.read(list(kept.values())).select(
+            *columns_to_key(day, with_quality), "request_id", "ts", *carried
+        )
+        return read_device_days(
+            columns, day, keying, files.settings, files.estimated_rows, lambda rows: rows.filter(OF_THE_DAY)
+        )
+
+    read = read_whole_day(logs, read_files)
+    tallies = read.profile.tallies
+    if tallies.filter(OF_THE_DAY).is_empty():
+        raise InputError(f"The logs hold no rows for {day} in UTC. Check --date; `hyperlocal check` shows their times.")
+    if timeless := tallies.filter(pl.col("outcome").is_between(Outcome.TOO_LONG, Outcome.NO_TIME))["requests"].sum():
+        log.warning("%s rows are left out: they are malformed, or have no readable time.", f"{timeless:,}")
+    return read
+
+
+def _require_logs_of_run(profile: Profile, record: DayRecord, key: Key) -> None:
+    """By what the day's rows say, so the files may have been moved or compacted since."""
+    rows, digest = profile.tallies.filter(OF_THE_DAY)["requests"].sum(), profile.keyed_digest(key)
+    others = {outcome.name.lower() for outcome in NOT_OF_THE_DAY}
+    judged = sum(count for outcome, count in record.details["outcomes"].items() if outcome not in others)
+    # The first release recorded no digest.
+    if (rows, digest) != (judged, record.details.get("digest", digest)):
+        how = f"it read {judged:,} rows of the day, not {rows:,}" if rows != judged else "some rows read differently"
+        raise InputError(
+            f"These logs differ from those that {record.day} was run with: {how}. Give the run's --logs and --config, "
+            f"or judge these logs first with `hyperlocal run --date {record.day}`."
+        )
+
+
+def _each_bucket(read: DeviceDays, record: DayRecord, step: RowStep) -> DataFrame:
+    truncating = tuple(map(tuple, record.details["truncating"]))
+    return read.each_bucket(
+        lambda rows: step(mark_truncated(rows, truncating).with_columns(pl.when(~LACKS_CONSENT).then(KEPT)))
+    )
+
+
+def _ask_as_bidder(rows: pl.DataFrame) -> Iterator[Shipment]:
+    yield Shipment("questions", rows.select(CARRIED, pl.when(USABLE).then(pl.col("ip_key", "prefix_key"))), BY_IP)
+
+
+def _answer_as_judged(read: DeviceDays, record: DayRecord, judged: Judged, key: Key) -> Pending:
+    name_nodes = NodeNamer(record.method, record.day, key)
+
+    def each_posed(step: RowStep) -> DataFrame:
+        return _each_bucket(read, record, lambda rows: step(pose(rows, USABLE, name_nodes, CARRIED)))
+
+    return answer_day(each_posed, judged, read.buckets)
 
 
 def _added() -> list[pl.Expr]:

@@ -1,12 +1,17 @@
 """The folder that `enrich` fills. Workers write its files from Arrow, several times as fast as Spark does from rows."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import date
+from functools import partial
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import FileSystem
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
@@ -14,7 +19,8 @@ from hyperlocal_spark import parcels, storage
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.parcels import Pending
 
-MARKER = "_hyperlocal_enriched"  # Only a folder that holds this is ever emptied.
+MARKER = "_hyperlocal_enriched"  # Only from a folder that holds this is anything deleted,
+OUR_FILE = re.compile(r"part-[0-9a-f]{32}\.parquet")  # and only files that are named as we name them.
 DRAFTS = "_drafts"
 SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"  # Where Spark looks for the types that Arrow lacks.
 # A file holds a bucket of hashed IPs, so its ranges of ids and areas would let no reader skip it.
@@ -22,19 +28,29 @@ FILE_OPTIONS = {"store_schema": False, "write_statistics": ["ts"]}
 THREADS = 16  # An object store moves a file by copying it.
 
 
-def claim_folder(out: str) -> None:
+def claim_folder(out: str, day: date, replace: bool) -> None:
+    """Refuses a folder that is not ours, and one that holds another day unless that is to be replaced."""
     refusal = InputError(f"{out} holds files that `enrich` did not write. Give --out a new or empty folder.")
     if storage.is_file(out):
         raise refusal
     with storage.marking(out, MARKER) as strangers:
         if strangers:
             raise refusal
+    if replace:
+        return
+    with ThreadPoolExecutor(THREADS) as threads:
+        others = set(threads.map(partial(_day_of, storage.locate(out)[0]), _our_files(out))) - {day}
+    if others:
+        whose = min(filter(None, others), default="an unknown day")
+        raise InputError(
+            f"{out} holds the enriched rows of {whose}. Put {{date}} in --out, or add --replace to delete them."
+        )
 
 
 def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, int]:
-    """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole, or if there are none."""
+    """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole."""
     files, folder = storage.locate(out)
-    earlier = [entry.path for entry in storage.list_folder(out) if entry.is_file and "part-" in entry.base_name]
+    earlier = _our_files(out)
     columns = to_arrow_schema(schema, timezone="UTC", prefers_large_types=True)
 
     def write(rows: pl.DataFrame) -> pl.DataFrame:
@@ -47,8 +63,6 @@ def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, 
 
     with _drafting(out), ThreadPoolExecutor(THREADS) as threads:
         written = parcels.collect_rows(enriched.then(lambda rows, _: write(rows) if len(rows) else None))
-        if written.is_empty():
-            return {"rows": 0, "located": 0}
         list(
             threads.map(
                 lambda name: files.move(f"{folder}/{DRAFTS}/{name}", f"{folder}/{name}.parquet"), written["name"]
@@ -56,6 +70,20 @@ def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, 
         )
         list(threads.map(files.delete_file, earlier))
     return {name: sum(written[name]) for name in ("rows", "located")}
+
+
+def _our_files(out: str) -> list[str]:
+    return [entry.path for entry in storage.list_folder(out) if entry.is_file and OUR_FILE.fullmatch(entry.base_name)]
+
+
+def _day_of(files: FileSystem, path: str) -> date | None:
+    """From its footer: all of a file's rows are of one day. None if it is damaged."""
+    try:
+        group = pq.read_metadata(path, filesystem=files).row_group(0)
+    except pa.ArrowInvalid:
+        return None
+    columns = map(group.column, range(group.num_columns))
+    return next((column.statistics.min.date() for column in columns if column.path_in_schema == "ts"), None)
 
 
 @contextmanager

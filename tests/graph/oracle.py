@@ -23,7 +23,8 @@ def mean(points, weights=None):
 
 def movement_graph(bids, ip_key):
     """Nodes are (ip_key, time or None), with their position as `at`."""
-    bids = [bid for bid in bids if bid["nuid"] and not bid.get("lmt")]
+    opted_out = {bid["nuid"] for bid in bids if bid.get("lmt")}
+    bids = [bid for bid in bids if bid["nuid"] and bid["nuid"] not in opted_out]
     fixes_of_ip, fixes_of_node, tracks = defaultdict(list), defaultdict(list), defaultdict(list)
     for bid in bids:
         fixes_of_ip[bid["ip"]] += [(bid["lat"], bid["lon"])] if bid["lat"] is not None else []

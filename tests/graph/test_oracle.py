@@ -29,7 +29,7 @@ def random_bids(seed, centre):
             chance.randrange(40) * 1800 + chance.choice([0, 0, 0.25, 7]),
             (lat, (lon + 180) % 360 - 180) if chance.random() < located[ip] else None,
             connection_type=6 if chance.random() < 0.02 else chance.choice([None, 2]),
-            lmt=int(chance.random() < 0.03),
+            lmt=int(chance.random() < 0.005),
         )
 
 

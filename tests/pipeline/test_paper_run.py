@@ -28,6 +28,7 @@ BIDS = {
     "own fix on a border": [bid("l", "23.0.7.2", 0, (inside(4, 0)[0], -74 + 5 * CELL), connection_type=6)],
     "own fix offshore": [bid("m", "23.0.7.3", 0, (39.5, -70.5), connection_type=6)],
     "opted out": [bid("i", "23.0.0.1", 0, inside(0, 0), lmt=1)],
+    "opted out once": [bid("n", "23.0.8.1", 9, lmt=1, ssp="west"), bid("n", "23.0.8.2", 0, inside(8, 8))],
     "bad address": [bid("j", "nonsense", 0)],
 }
 ROWS = [row | {"app": case} for case, rows in BIDS.items() for row in rows]
@@ -66,11 +67,14 @@ def contents(folder):
         ("own fix on a border", geoid(4, 4), "fix"),
         ("own fix offshore", None, None),
         ("opted out", None, None),
+        ("opted out once", None, None),
         ("bad address", None, None),
     ],
 )
 def test_the_last_request_of_each_case_gets_its_block_group(enriched, case, expected, source):
-    last = max((row for row in enriched if row.app == case), key=lambda row: int(row.request_id))
+    last = max(
+        (row for row in enriched if ROWS[int(row.request_id)]["app"] == case), key=lambda row: int(row.request_id)
+    )
     assert (last.geoid, last.area_id, last.location_source) == (expected, expected, source)
 
 
@@ -95,7 +99,8 @@ def test_kept_columns_of_any_type_come_through_unchanged(spark, key, folder, hyp
     arguments = ("--logs", tmp_path / "logs", "--warehouse", folder / "w", "--out", tmp_path / "out")
     assert hyperlocal("enrich", "--date", DAY, *arguments, "--keep", ",".join(extras))[0] == 0
     written = spark.read.parquet(str(tmp_path / "out"))
-    assert kept.select(*extras).first() == logs.select(*extras).first()
+    assert {row.price is None for row in kept.collect()} == {True, False}  # The opt-outs keep nothing.
+    assert kept.where("request_id = '0'").select(*extras).first() == logs.select(*extras).first()
     assert (written.dtypes, written.sort("request_id").collect()) == (kept.dtypes, kept.sort("request_id").collect())
 
 
@@ -154,12 +159,12 @@ def test_enrich_places_own_fixes_by_the_rule_that_the_day_ran_with(spark, key, f
     assert api.enrich_day(spark, DAY, logs, tmp_path / "w", key).first().geoid == geoid(0, 0)
 
 
-def test_enrich_leaves_a_folder_of_other_files_alone(folder, hyperlocal):
-    before = contents(folder / "logs")
+def test_enrich_leaves_a_folder_of_other_files_alone(folder, hyperlocal, tmp_path):
+    before = contents(save_logs(tmp_path, ROWS))
     code, _, message = hyperlocal(
-        "enrich", "--date", DAY, "--logs", folder / "logs", "--warehouse", folder / "w", "--out", folder / "logs"
+        "enrich", "--date", DAY, "--logs", folder / "logs", "--warehouse", folder / "w", "--out", tmp_path
     )
-    assert (code, contents(folder / "logs")) == (2, before)
+    assert (code, contents(tmp_path)) == (2, before)
     assert "new or empty folder" in message
 
 
