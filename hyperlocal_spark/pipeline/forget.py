@@ -8,6 +8,7 @@ from functools import reduce
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.addresses import address_keys
@@ -16,8 +17,11 @@ from hyperlocal_spark.keys import Key
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import IP_FORMS
-from hyperlocal_spark.warehouse import Warehouse
-from hyperlocal_spark.warehouse.erasure import Erased, erase
+from hyperlocal_spark.warehouse import Warehouse, Writer, snapshots
+from hyperlocal_spark.warehouse.erasure import Erased, erase, erase_rows, kept_rows
+from hyperlocal_spark.warehouse.republishing import Republished, plan_republishing, republish
+from hyperlocal_spark.warehouse.snapshots import Snapshot
+from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LONG, LOOKUP
 
 MAX_TRACED_ADDRESSES = 1_000_000
 
@@ -28,6 +32,19 @@ class Trace:
     ip_keys: frozenset[int] = frozenset()
     devices_seen: int = 0
     addresses: int = 0
+    days: int = 0
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """What `forget` did."""
+
+    erased: Erased
+    trace: Trace
+    barred_ips: int
+    prefixes: int  # The rows of `lookup` that only the erased addresses had placed.
+    republished: list[Republished]
+    remaining: list[Snapshot]  # They may hold the erased IPs, and were left as they are.
 
 
 def forget(
@@ -38,31 +55,57 @@ def forget(
     devices: Sequence[str] = (),
     logs: str | None = None,
     days: Sequence[date] | None = None,
-) -> tuple[Erased, Trace]:
-    """Erases `ips`, and the IPs that `devices` used in the logs of `days`: by default, all that left a trace."""
+    exports: Sequence[str] = (),
+) -> Forgetting:
+    """Erases `ips`, and the IPs that `devices` used in the logs of `days`: by default, all that left a trace.
+
+    Each folder of `exports` is then left with one clean snapshot.
+    """
     warehouse.require_existing()
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
-    ip_keys = _given_keys(ips, key, settings)
+    ip_keys, barred_ips = _given_keys(ips, key, settings)
     with warehouse.writer() as writer:
+        plans = [plan_republishing(warehouse, folder, key.fingerprint) for folder in exports]
         trace = Trace()
         if devices:
             with stage("Tracing the devices through the logs"):
                 trace = _trace(devices, logs, days or _remembered_days(warehouse, settings), key, settings)
         with stage("Erasing"):
-            return erase(writer, key.fingerprint, ip_keys, trace.device_keys, trace.ip_keys), trace
+            prefixes = _erase_lone_prefixes(writer, ip_keys | trace.ip_keys)
+            erased = erase(writer, key.fingerprint, ip_keys, trace.device_keys, trace.ip_keys)
+        republished = [republish(warehouse, plan) for plan in plans]
+    remaining = [snapshot for snapshot in snapshots.registered(warehouse) if snapshot in erased.snapshots]
+    return Forgetting(erased, trace, barred_ips, prefixes, republished, remaining)
 
 
-def _given_keys(ips: Sequence[str], key: Key, settings: Settings) -> set[int]:
+def _given_keys(ips: Sequence[str], key: Key, settings: Settings) -> tuple[set[int], int]:
+    """Their keys, and how many of them have one: a private address has none."""
     found = address_keys(ips, key, settings.logs.upstream_hash)
-    keys = set(found.select(pl.when("network").then("prefix_key").otherwise("ip_key")).to_series().drop_nulls())
+    keys = found.select(own=pl.when("network").then("prefix_key").otherwise("ip_key"))
     if any(source.ips == "hashed" for source in (settings.logs, *settings.logs.sources)):
-        return keys | set(address_keys(ips, key, hashed=True)["ip_key"].drop_nulls())
-    if len(unreadable := (found["outcome"] == Outcome.BAD_IP).arg_true()):
+        keys = keys.with_columns(as_hash=address_keys(ips, key, hashed=True)["ip_key"])
+    elif len(unreadable := (found["outcome"] == Outcome.BAD_IP).arg_true()):
         raise InputError(
             f"IP number {unreadable[0] + 1} is not an address, a network or a hash, so nothing was erased. "
             "Correct it; device ids go with --device."
         )
-    return keys
+    return set(keys.unpivot()["value"].drop_nulls()), keys.select(pl.coalesce(pl.all()).count()).item()
+
+
+def _erase_lone_prefixes(writer: Writer, ip_keys: set[int]) -> int:
+    """A prefix that no other address has placed would go on giving a bidder the erased address's own area."""
+
+    def prefixes_placed_by(condition: pc.Expression) -> set[int]:
+        placed = condition & pc.field("lat").is_valid() & pc.field("prefix_key").is_valid()
+        batches = kept_rows(writer, IP_EVIDENCE).to_batches(["prefix_key"], filter=placed)
+        return {prefix for batch in batches for prefix in batch["prefix_key"].to_pylist()}
+
+    if not writer.warehouse.days():
+        return 0
+    is_erased = pc.field("ip_key").isin(pa.array(ip_keys, LONG))
+    theirs = prefixes_placed_by(is_erased)
+    lone = theirs - prefixes_placed_by(~is_erased & pc.field("prefix_key").isin(pa.array(theirs, LONG))) - ip_keys
+    return erase_rows(writer, {LOOKUP: pc.field("ip_key").isin(pa.array(lone, LONG))})[LOOKUP.name] if lone else 0
 
 
 def _remembered_days(warehouse: Warehouse, settings: Settings) -> list[date]:
@@ -108,7 +151,9 @@ def _trace(devices: Sequence[str], logs: str | None, days: Sequence[date], key: 
         used = pl.DataFrame(seen.select("given", "ip", "ip_form").distinct().limit(MAX_TRACED_ADDRESSES + 1).toArrow())
     if len(used) > MAX_TRACED_ADDRESSES:
         raise InputError(f"These devices used over {MAX_TRACED_ADDRESSES:,} addresses. Forget fewer at a time.")
-    return Trace(device_keys, _traced_keys(used, key, settings), used["given"].n_unique(), used["ip"].n_unique())
+    return Trace(
+        device_keys, _traced_keys(used, key, settings), used["given"].n_unique(), used["ip"].n_unique(), len(days)
+    )
 
 
 def _traced_keys(used: pl.DataFrame, key: Key, settings: Settings) -> frozenset[int]:

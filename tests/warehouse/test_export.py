@@ -194,3 +194,19 @@ def test_a_folder_for_each_day_is_filled_and_pruned(warehouse, hyperlocal, out):
     assert sorted(path.parent.name for path in out.glob("*/latest.json")) == ["2026-10-01", "2026-10-20"]
     hyperlocal("prune", "--warehouse", warehouse.uri, "--exports", out / "{date}")
     assert {name.split("/")[0] for name in files_under(out)} == {"2026-10-20"}
+
+
+def test_a_snapshot_that_forget_overtakes_is_not_published(warehouse, export, hyperlocal, out, monkeypatch):
+    publish(warehouse, 1)
+    export()
+    write = exporting._write
+
+    def write_and_be_overtaken(*arguments):
+        manifest = write(*arguments)
+        monkeypatch.setattr(exporting, "_write", write)
+        assert hyperlocal("forget", HOME, "--warehouse", warehouse.uri, "--exports", out)[0] == 0
+        return manifest
+
+    monkeypatch.setattr(exporting, "_write", write_and_be_overtaken)
+    assert hyperlocal("export", "--warehouse", warehouse.uri, "--out", out)[0] == 2
+    assert areas(out, HOME, OFFICE) == [SMALL[:11], LARGE]

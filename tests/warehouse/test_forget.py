@@ -4,13 +4,14 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from hyperlocal_spark.lookup import describe_keying
+from hyperlocal_spark.lookup import Lookup, describe_keying
 from hyperlocal_spark.settings.logs import UpstreamHash
-from hyperlocal_spark.warehouse import tables
+from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.warehouse.invented import (
     CARRIER,
     HOME,
     KEY,
+    LARGE,
     NETWORK,
     OFFICE,
     SMALL,
@@ -98,3 +99,59 @@ def test_a_mistake_erases_nothing_and_is_not_quoted(warehouse, hyperlocal, monke
     monkeypatch.setenv("HYPERLOCAL_KEY", secret)
     code, _, error = hyperlocal("forget", *entries, "--warehouse", warehouse.uri)
     assert (code, "24.10" in error, served(warehouse), len(warehouse.forgotten().ip_keys)) == (2, False, before, 0)
+
+
+@pytest.mark.parametrize("folder", ["out", "out/{date}"])
+def test_given_exports_only_a_clean_snapshot_is_left_and_it_is_as_coarse(warehouse, hyperlocal, tmp_path, folder):
+    where = ("--warehouse", warehouse.uri)
+    for day in (1, 2):
+        publish(warehouse, day)
+        hyperlocal("export", *where, "--out", tmp_path / folder, "--level", "county", "--format", "csv")
+    hyperlocal("export", *where, "--out", tmp_path / "elsewhere")
+    publish(warehouse, 3)
+    (tmp_path / "out/notes.txt").write_text("mine")
+
+    code, out, _ = hyperlocal("forget", HOME, *where, "--exports", tmp_path / folder)
+    assert code == 0
+    left = files_under(tmp_path / "out")
+    assert sorted(Path(name).name for name in left) == ["latest.json", "lookup-00000.csv", "manifest.json", "notes.txt"]
+    assert not any(str(KEY.of_text(HOME)).encode() in content for content in left.values())
+    lookup = Lookup(tmp_path / folder.format(date=october(2)), KEY.secret)
+    assert (lookup.manifest["day"], lookup.get(OFFICE).area_id) == ("2026-10-02", LARGE[:5])
+    done, _, undone = out.partition("were not changed")
+    assert (f"{folder}: 2." in done, "elsewhere" in undone, f"{tmp_path}/out" in undone) == (True, True, False)
+
+
+def test_exports_that_cannot_be_replaced_stop_it_before_anything_is_erased(warehouse, hyperlocal, tmp_path):
+    other = Warehouse(tmp_path / "other")
+    for source, folder in ((other, "theirs"), (warehouse, "damaged")):
+        publish(source, 1)
+        hyperlocal("export", "--warehouse", source.uri, "--out", tmp_path / folder)
+    next(tmp_path.glob("damaged/*/manifest.json")).unlink()
+    before = files_under(tmp_path)
+    for folder, cause in (("theirs", "another warehouse"), ("damaged", "cannot be read")):
+        code, _, error = hyperlocal("forget", HOME, "--warehouse", warehouse.uri, "--exports", tmp_path / folder)
+        assert (code, cause in error, files_under(tmp_path)) == (2, True, before)
+
+
+def test_with_no_day_left_to_publish_the_snapshots_still_go(warehouse, hyperlocal, tmp_path):
+    publish(warehouse, 1)
+    hyperlocal("export", "--warehouse", warehouse.uri, "--out", tmp_path / "out")
+    hyperlocal("rollback", "--date", october(1), "--warehouse", warehouse.uri)
+    code, out, _ = hyperlocal("forget", HOME, "--warehouse", warehouse.uri, "--exports", tmp_path / "out")
+    assert (code, "no kept day" in out, files_under(tmp_path / "out")) == (0, True, {})
+
+
+def test_a_prefix_stops_answering_once_no_other_address_places_it(warehouse, hyperlocal, tmp_path):
+    publish(warehouse, 1)
+    answers = []
+    for ip in (OFFICE, HOME):
+        hyperlocal("forget", ip, "--warehouse", warehouse.uri)
+        hyperlocal("export", "--warehouse", warehouse.uri, "--out", tmp_path / "out")
+        answers.append((found := Lookup(tmp_path / "out", KEY.secret).get(ip)) and found.area_id)
+    assert answers == [SMALL[:11], None]
+
+
+def test_the_summary_counts_only_what_it_barred(warehouse, hyperlocal):
+    out = hyperlocal("forget", HOME, "192.168.0.1", "--warehouse", warehouse.uri)[1]
+    assert f"Barred from later runs: IPs {len(warehouse.forgotten().ip_keys)}, devices 0." in out
