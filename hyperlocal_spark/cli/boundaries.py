@@ -1,4 +1,4 @@
-"""`boundaries load` and `boundaries download`."""
+"""`boundaries load`, `download` and `sensitive`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 
 from hyperlocal_spark.cli.app import Config, Overrides, WarehousePath, app
 
-boundaries = typer.Typer(help="Stores the Census block groups.", no_args_is_help=True, rich_markup_mode=None)
+boundaries = typer.Typer(help="Stores block groups and sensitive places.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(boundaries, name="boundaries")
 
 Replace = Annotated[bool, typer.Option("--replace", help="Drop the stored block groups instead of adding to them.")]
@@ -24,9 +24,7 @@ def load(
     overrides: Overrides = None,
 ) -> None:
     """Stores block groups from shapefiles, GeoJSON or GeoParquet."""
-    from hyperlocal_spark.settings import load_settings
-
-    load_settings(config, overrides or ())
+    _configure(config, overrides)
     _store(paths, warehouse, vintage, replace)
 
 
@@ -45,14 +43,39 @@ def download(
     overrides: Overrides = None,
 ) -> None:
     """Fetches block groups from the Census Bureau, and stores them."""
-    from hyperlocal_spark.settings import load_settings
-
-    load_settings(config, overrides or ())
+    _configure(config, overrides)
 
     from hyperlocal_spark.geography.download import BUREAU, download_block_groups
 
     codes = " ".join([*(states or ()), *context.args]).replace(",", " ").split()
     _store(download_block_groups(year, codes, mirror or BUREAU), warehouse, None, replace)
+
+
+@boundaries.command()
+def sensitive(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files of polygons, folders or URIs.")],
+    warehouse: WarehousePath,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop the stored places that these files lack.")] = False,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """Stores places whose fixes are never used, and erases what is remembered there."""
+    _configure(config, overrides)
+
+    from hyperlocal_spark.pipeline.sensitive import load_places
+    from hyperlocal_spark.warehouse import Warehouse
+
+    print(f"Sensitive places in the warehouse: {load_places(paths, Warehouse(warehouse), replace):,}.")
+
+
+def _configure(config: Path | None, overrides: list[str] | None) -> None:
+    from hyperlocal_spark.settings import load_settings
+
+    settings = load_settings(config, overrides or ())
+
+    from hyperlocal_spark.storage import use_spark_properties
+
+    use_spark_properties(settings.spark)
 
 
 def _store(paths: Sequence[str | Path], warehouse: str, vintage: int | None, replace: bool) -> None:

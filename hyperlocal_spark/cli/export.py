@@ -23,7 +23,7 @@ class Level(StrEnum):
 @app.command()
 def export(
     warehouse: WarehousePath,
-    out: Annotated[str, typer.Option(metavar="DIR", help="Gets a new folder, and latest.json.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Gets a new folder, and latest.json; may hold {date}.")],
     day: Annotated[str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="By default the newest.")] = None,
     file_format: Annotated[FileFormat, typer.Option("--format", help="Of the rows.")] = FileFormat.parquet,
     min_confidence: Annotated[float | None, typer.Option(min=0, max=1, help="Leave out less sure answers.")] = None,
@@ -33,13 +33,15 @@ def export(
     overrides: Overrides = None,
 ) -> None:
     """Write a day's lookup table as a snapshot for bidders."""
-    source, _ = open_warehouse(warehouse, config, overrides)
+    source, settings = open_warehouse(warehouse, config, overrides)
 
+    from hyperlocal_spark.pipeline.sensitive import add_places
     from hyperlocal_spark.warehouse.coarsening import Coarsening
     from hyperlocal_spark.warehouse.export import export_lookup
 
+    add_places(source, settings)
     rule = Coarsening(min_confidence, level.value, min_area_km2)
-    exported = export_lookup(source, out, parse_day(day) if day else None, file_format.value, rule)
+    exported = export_lookup(source, out, parse_day(day) if day else None, file_format.value, rule, settings)
     manifest = exported.manifest
     print(f"Exported {manifest['answers']:,} answers of {manifest['day']} to {exported.location}")
     if not exported.is_latest:

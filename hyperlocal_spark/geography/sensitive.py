@@ -42,11 +42,14 @@ class SensitivePlaces:
         return covered
 
 
-def load_sensitive_places(path: str | Path) -> SensitivePlaces:
-    """From polygons in any file or folder that `read_boundaries` would take. They need no attributes."""
+def read_places(path: str | Path) -> Shapes:
+    """The polygons in any file or folder that `read_boundaries` would take. They need no attributes."""
     with local_files([path]) as files:
         shapes = np.concatenate([layer.shapes for file in files for layer in read_layers(file)])
-    places = shapely.get_parts(_polygons(shapes, Path(path).name))
+    return shapely.get_parts(_polygons(shapes, Path(path).name))
+
+
+def index_places(places: Shapes) -> SensitivePlaces:
     bounds, marked = shapely.bounds(places), np.zeros(1 << HASH_BITS, bool)
     levels = []
     for level in LEVELS:

@@ -1,9 +1,11 @@
 """From a day's logs to its requests: the beginning that `run`, `enrich` and `evaluate` share."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, timedelta
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -13,40 +15,52 @@ from pyspark.sql import DataFrame, SparkSession
 from hyperlocal_spark import parcels
 from hyperlocal_spark.caching import releasing_caches
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.geography.sensitive import load_sensitive_places
+from hyperlocal_spark.geography.sensitive import index_places
 from hyperlocal_spark.inference import paper
 from hyperlocal_spark.inference.robust import fixes, flow
 from hyperlocal_spark.inference.robust.confidence import Model
 from hyperlocal_spark.inference.robust.flow import History, Located
 from hyperlocal_spark.ingest.connection_types import load_connection_types
+from hyperlocal_spark.ingest.ip_tables import read_content
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.logs import LogFiles
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import CELLS_PER_DEGREE, Profile
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
 from hyperlocal_spark.keys import Key
+from hyperlocal_spark.pipeline.sensitive import BOUNDS, as_shapes, places_in_force
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.session import unless_set
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Warehouse, tables
 
 BEFORE_MIDNIGHT = timedelta(hours=3)  # How far back the robust method follows a device into the day before.
-BOUNDS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def make_keying(key: Key, settings: Settings, warehouse: Warehouse | None = None) -> Keying:
     upstream_hash = settings.logs.upstream_hash
-    types, places = settings.graph.connection_types, settings.geography.sensitive_places
+    types, places = settings.graph.connection_types, places_in_force(warehouse, settings)
     keying = Keying(
         key,
         upstream_hash,
         connection_types=load_connection_types(types, key, upstream_hash) if types else None,
-        is_sensitive=load_sensitive_places(places).covers if places else None,
+        is_sensitive=index_places(as_shapes(places)).covers if places else None,
     )
     if warehouse is None:
         return keying
     forgotten = warehouse.forgotten()
     return replace(keying, forgotten_ips=forgotten.ip_keys, forgotten_devices=forgotten.device_keys)
+
+
+def describe_recipe(settings: Settings, warehouse: Warehouse) -> dict[str, Any]:
+    """The settings as a day records them, with digests of the files behind them, which may change under one name."""
+    types = settings.graph.connection_types
+    contents = {
+        "sensitive_places": b"".join(sorted(places_in_force(warehouse, settings))),
+        "connection_types": read_content(types) if types else b"",
+    }
+    digests = {name: hashlib.sha256(content).hexdigest()[:16] for name, content in contents.items() if content}
+    return settings.model_dump(mode="json") | {"contents": digests}
 
 
 @contextmanager

@@ -11,4 +11,4 @@ class Geography(Section):
     assign: Literal["polygon", "centroid"] = "polygon"
     nearest_centroids: PositiveInt = 5  # The paper's k.
     max_centroid_ratio: PositiveFloat = 2  # The paper's t: distance over the block group's radius.
-    sensitive_places: str | None = None  # A file of polygons whose fixes are never used.
+    sensitive_places: str | None = None  # Polygons whose fixes are never used. The warehouse keeps them.

@@ -6,7 +6,11 @@ import shapely
 from shapely import box
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.geography.sensitive import load_sensitive_places
+from hyperlocal_spark.geography.sensitive import index_places, read_places
+
+
+def load_sensitive_places(path):
+    return index_places(read_places(path))
 
 
 def test_a_place_covers_its_inside_and_its_edge(save):
