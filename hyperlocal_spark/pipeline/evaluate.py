@@ -23,6 +23,7 @@ from hyperlocal_spark.pipeline.requests import (
     require_overlap,
     working_on,
 )
+from hyperlocal_spark.pipeline.whole_day import with_neighbours
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Warehouse, tables
@@ -65,6 +66,7 @@ def evaluate_day(
         guess = None
         if database:
             require_raw_addresses(requests.profile)
+            files = with_neighbours(files) if requests.profile.spills else files
             guess = partial(guess_by_incumbent, incumbent=database, screened=files.read(), keying=keying)
         background = Background(warehouse.block_groups(spark), centroids, history, lookup, guess)
         evaluation = run_experiments(requests, background, settings, with_sweeps)

@@ -29,6 +29,7 @@ from hyperlocal_spark.ingest.profile import CELLS_PER_DEGREE, Profile
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.pipeline.sensitive import BOUNDS, as_shapes, places_in_force
+from hyperlocal_spark.pipeline.whole_day import read_whole_day
 from hyperlocal_spark.progress import stage
 from hyperlocal_spark.session import unless_set
 from hyperlocal_spark.settings import Settings
@@ -74,11 +75,14 @@ def working_on(spark: SparkSession, logs: LogFiles) -> Iterator[None]:
 def read_requests(logs: LogFiles, day: date, keying: Keying, settings: Settings) -> Requests:
     robust = settings.inference.method == "robust"
     looks_back = robust and settings.logs.neighbouring_days
+
+    def read(files: LogFiles) -> Requests:
+        screened = files.read(margin=BEFORE_MIDNIGHT if looks_back else timedelta(0))
+        survey = fixes.list_points if robust else None
+        return prepare_requests(screened, day, keying, settings, files.estimated_rows, survey)
+
     with stage(f"Reading the logs of {day}"):
-        screened = logs.read(margin=BEFORE_MIDNIGHT if looks_back else timedelta(0))
-        requests = prepare_requests(
-            screened, day, keying, settings, logs.estimated_rows, fixes.list_points if robust else None
-        )
+        requests = read_whole_day(logs, read)
     _require_rows(requests.profile, day)
     if keying.upstream_hash is None:
         _require_one_form(requests.profile)
