@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 lazy import pyspark
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.scratch import scratch_folder
 
 # Sedona has no jar for Spark 4.3, where this one serves. It holds an older GraphFrames, and so comes last.
 GRAPHFRAMES_AND_SEDONA = {
@@ -128,8 +128,7 @@ def fetch_jars(pinned: Mapping[str, str]) -> list[Path]:
 def _download(coordinates: str, path: Path) -> None:
     """Spark's own Ivy fetches the one file; `--packages` would add some 35 more, and an old Jackson."""
     ivy = next(Path(os.environ.get("SPARK_HOME") or pyspark.__path__[0], "jars").glob("ivy-*.jar"))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with scratch_folder(path.parent) as scratch:
         command = [find_java(), "-jar", str(ivy), "-cache", f"{scratch}/ivy", "-dependency", *coordinates.split(":")]
         command += ["-notransitive", "-confs", "master", "-retrieve", f"{scratch}/[artifact]-[revision].[ext]"]
         subprocess.run(command, capture_output=True)

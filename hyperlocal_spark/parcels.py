@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, reduce
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipimport import zipimporter
 
 import numpy as np
@@ -25,6 +25,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from hyperlocal_spark.caching import shuffled_now, split_partitions
+from hyperlocal_spark.jars import spark_release
 from hyperlocal_spark.session import unless_set
 
 SCHEMA = "name string, bucket int, rows binary"
@@ -155,6 +156,11 @@ def collect_rows(pending: Pending) -> pl.DataFrame:
     return collect(made, "rows").get("rows", pl.DataFrame())
 
 
+def arrow_schema_of(columns: StructType, **options: bool) -> pa.Schema:
+    zone: dict[str, Any] = {} if spark_release() == "4.1" else {"timezone": "UTC"}  # 4.1 assumes it.
+    return to_arrow_schema(columns, **zone, **options)
+
+
 def _made(make: Callable[[Tables], pl.DataFrame | None], tables: Tables) -> list[pl.DataFrame]:
     return [] if (rows := make(tables)) is None else [rows]
 
@@ -167,7 +173,7 @@ def _as_rows(
     columns = StructType.fromDDL(schema) if isinstance(schema, str) else schema
     columns = from_arrow_schema(columns) if isinstance(columns, pa.Schema) else columns
     assert isinstance(columns, StructType)
-    arrow_schema = to_arrow_schema(columns, timezone="UTC")
+    arrow_schema = arrow_schema_of(columns)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         _spare_next_task()

@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.jars import cache_folder, fetch_jars, find_java, pinned_jars, require_java, spark_release
+from hyperlocal_spark.scratch import private_local_dirs
 
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 NEEDED_CLASSES = (DELTA_EXTENSION, "org.apache.sedona.sql.UDF.Catalog")
@@ -101,6 +102,8 @@ def start_spark(properties: Mapping[str, object] | None = None) -> SparkSession:
         conf.setIfMissing(name, value)
     extensions = [*filter(None, (conf.get("spark.sql.extensions") or "").split(",")), DELTA_EXTENSION]
     conf.set("spark.sql.extensions", ",".join(dict.fromkeys(extensions)))
+    if _is_local(conf):
+        conf.set("spark.local.dir", private_local_dirs(conf.get("spark.local.dir")))
     _use_bundle_in_place(conf)
     _require_fitting_stack(conf)
     return SparkSession.builder.config(conf=conf).getOrCreate()
@@ -120,6 +123,8 @@ def unless_set(spark: SparkSession, properties: Mapping[str, object]) -> Iterato
 
 
 def _launch_jvm(properties: Mapping[str, str]) -> None:
+    if parents := os.environ.get("SPARK_LOCAL_DIRS"):  # It overrides the property.
+        os.environ["SPARK_LOCAL_DIRS"] = private_local_dirs(parents)
     read_end, write_end = os.pipe()
     Thread(target=_relay_errors, args=[read_end], daemon=True).start()
     with open(write_end, "wb") as errors:

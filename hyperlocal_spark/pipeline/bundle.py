@@ -3,7 +3,6 @@
 import shutil
 import sys
 import tarfile
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.jars import fetch_jars, pinned_jars, spark_release
 from hyperlocal_spark.pipeline.environment import copy_environment
 from hyperlocal_spark.progress import stage
+from hyperlocal_spark.scratch import scratch_folder
 from hyperlocal_spark.session import BUNDLE_PYTHON, BUNDLED_FOR
 
 PROPERTIES = "spark.properties"
@@ -35,8 +35,7 @@ def build_bundle(
     home = (installed_at or out).absolute()
     with stage("Fetching the jars"):
         jars = fetch_jars(pinned_jars(spark, s3))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
+    with scratch_folder(out.parent) as scratch:
         draft = Path(scratch, "bundle")
         for folder in ("jars", "jobs"):
             (draft / folder).mkdir(parents=True)
