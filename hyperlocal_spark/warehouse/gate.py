@@ -21,12 +21,14 @@ USED, NO_DEVICE_ID = "used", "no_device_id"
 OTHER_DAYS = ("other_day", "before_midnight")
 UNDATED = ("too_long", "malformed", "no_time")
 OPT_OUT_DEVICE = "opt_out_device"  # Set off by another request, perhaps on another SSP.
+OPT_OUT_ZERO_ID = "opt_out_zero_id"  # It goes on when every consent field is lost.
 MAX_SSPS = 200  # A garbled column can make every row an SSP of its own.
 MIN_EXPECTED = 100  # Fewer rows of a kind may be those of a few people, who stay away some days.
 MIN_EXPECTED_FOR_NONE = 30  # Fewer will do if none at all came.
 MIN_FIX_SHARE = 0.2  # Fewer may all come from a few busy devices.
 MIN_ANSWER_SHARE = 0.05  # From here to MIN_FIX_SHARE only a collapse counts.
 COLLAPSE = 0.2  # Of the usual share. Deeper than a few busy devices can make it fall.
+GONE = 0.05  # The same for one kind of opt-out, which still fewer devices make.
 CHURN_SAMPLE_ROWS = 200_000
 # A rerun may well differ in these from the run that it replaces; `_losses` judges its size.
 TOO_FEW, TOO_MANY, CHURN = "too few rows", "too many rows", "churn"
@@ -40,7 +42,7 @@ FIELD_OF = {
     **{f"opt_out_{name}": name for name in ("lmt", "dnt", "coppa", "gdpr", "gpc", "us_privacy", "gpp")},
     **{f"unreadable_{name}": name for name in ("us_privacy", "gpp")},
     **dict.fromkeys(("no_ip", "bad_ip", "private_ip"), "ip"),
-    **dict.fromkeys((NO_DEVICE_ID, "opt_out_zero_id"), "nuid"),
+    **dict.fromkeys((NO_DEVICE_ID, OPT_OUT_ZERO_ID), "nuid"),
 }
 
 FunnelMeasures = dict[str, Any]
@@ -224,21 +226,33 @@ def _lost_consent(subject: str, today: Traffic, recent: Sequence[Traffic]) -> It
     """A consent field that is lost, renamed or zeroed drops no row: it shows only as opt-outs that stop coming."""
     if not (today.rows and recent):
         return
-    seen = {outcome for day in (today, *recent) for outcome in day.outcomes}
-    signals = sorted(outcome for outcome in seen if outcome.startswith("opt_out") and outcome != OPT_OUT_DEVICE)
-    fall_of_all = median(day.share(*signals) for day in recent) - today.share(*signals)
+    seen = {outcome for day in (today, *recent) for outcome in day.outcomes if outcome.startswith("opt_out")}
+    signals = sorted(seen - {OPT_OUT_DEVICE})
+    stated = [signal for signal in signals if signal != OPT_OUT_ZERO_ID]
     fewer_rows = median(day.rows for day in recent) - today.rows
-    for signal in signals:
-        share, shares = today.share(signal), [day.share(signal) for day in recent]
-        missing = median(day.outcomes[signal] for day in recent) - today.outcomes[signal]
-        changed_signal = fall_of_all < (median(shares) - share) / 2  # The same people opt out by another field.
+
+    def usual(*kinds: str) -> float:
+        return median(day.share(*kinds) for day in recent)
+
+    def stopped(kinds: Sequence[str], ratio: float) -> bool:
+        share, shares = today.share(*kinds), [day.share(*kinds) for day in recent]
+        missing = median(day.share(*kinds) * day.rows for day in recent) - share * today.rows
         bot_left = share > 0 and fewer_rows > missing / 2  # Its rows are gone, not used.
-        least = MIN_EXPECTED if today.share(*signals) else MIN_EXPECTED_FOR_NONE
-        if changed_signal or bot_left or median(shares) * today.rows < least:
-            continue
-        if _unusual(shares, lambda usual, share=share: share < COLLAPSE * usual):
-            fact = f"{share:.1%} of rows opt out as {_with_field(signal)}, against {median(shares):.1%}"
-            yield Finding(subject, f"no {signal}", fact, "; look for a consent field that is lost or renamed")
+        least = MIN_EXPECTED if today.share(*stated) else MIN_EXPECTED_FOR_NONE
+        return not bot_left and usual(*kinds) * today.rows >= least and _unusual(shares, lambda of: share < ratio * of)
+
+    def finding(measure: str, wording: str, *kinds: str) -> Finding:
+        fact = f"{today.share(*kinds):.1%} of rows opt out {wording}, against {usual(*kinds):.1%}"
+        return Finding(subject, measure, fact, "; look for a consent field that is lost or renamed")
+
+    if stopped(stated, COLLAPSE):
+        yield finding("no opt-outs", "by a consent field", *stated)
+        return
+    # The same people may now opt out by another field, whose share then leaps.
+    leaps = sum(today.share(each) - usual(each) for each in signals if today.share(each) > 2 * usual(each))
+    for signal in signals:
+        if stopped([signal], GONE) and leaps < usual(signal) / 2:
+            yield finding(f"no {signal}", f"as {_with_field(signal)}", signal)
 
 
 def _lost_answers(

@@ -54,10 +54,10 @@ def consenting(**opt_outs):
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
-        (consenting(), "0.0% of rows opt out as opt_out_lmt .field lmt., against 4.0%"),
-        (consenting(device=550), "0.0% of rows opt out as opt_out_lmt"),
-        (consenting(lmt=420), "0.0% of rows opt out as opt_out_us_privacy"),
-        (consenting(lmt=30, us_privacy=20), "0.3% of rows opt out as opt_out_lmt"),
+        (consenting(), "0.0% of rows opt out by a consent field, against 6.0%"),
+        (consenting(device=550, zero_id=400), "0.0% of rows opt out by a consent field"),
+        (consenting(lmt=420), "0.0% of rows opt out as opt_out_us_privacy .field us_privacy., against 2.0%"),
+        (consenting(lmt=30, us_privacy=20), "0.5% of rows opt out by a consent field"),
     ],
 )
 def test_an_ssp_whose_opt_outs_stop_coming_is_held(warehouse, rows, words):
@@ -130,7 +130,7 @@ def scaled(rows, factor):
         ([1], USUAL, scaled(USUAL, 0.97), "volume is 9,700 requests, against 10,000"),
         ([1], USUAL, [*scaled(USUAL[:2], 0.8), *scaled([BETA], 1.5)], "volume is 8,000 requests, against 10,000"),
         ([], USUAL, [("alpha", "used", 10_000, 0), BETA], "have a fix .*, against 56%"),
-        ([], consenting(lmt=400), consenting(), "opt_out_lmt .*, against 4.0%"),
+        ([], consenting(lmt=400), consenting(), "by a consent field, against 4.0%"),
     ],
 )
 def test_a_rerun_that_is_worse_than_the_run_it_replaces_is_held(warehouse, earlier, first, again, words):
