@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import date
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -13,9 +14,11 @@ from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.profile import funnel
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.lookup import describe_keying
+from hyperlocal_spark.pipeline.answered import count_answers
 from hyperlocal_spark.pipeline.boundaries import boundaries_to_store
 from hyperlocal_spark.pipeline.requests import (
     BOUNDS,
+    describe_recipe,
     locate,
     make_keying,
     read_history,
@@ -23,6 +26,7 @@ from hyperlocal_spark.pipeline.requests import (
     require_overlap,
     working_on,
 )
+from hyperlocal_spark.pipeline.sensitive import add_places
 from hyperlocal_spark.progress import log, stage, timing_stages
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import DayRecord, DayResult, Warehouse, Writer
@@ -44,18 +48,21 @@ def run_days(
     """Publishes each day in turn. With `resume`, passes over those that the same inputs have already published."""
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
     with warehouse.writer() as writer:
-        keying = make_keying(key, settings, warehouse)
+        add_places(warehouse, settings, writer)
+        keying, recipe = make_keying(key, settings, warehouse), describe_recipe(settings, warehouse)
         new_boundaries = boundaries_to_store(boundaries, warehouse) if boundaries else None
         new_block_groups = new_boundaries.table if new_boundaries else None
-        resume = resume and _can_resume(spark, days, logs, warehouse, settings)
+        resume = resume and _can_resume(spark, days, logs, warehouse, settings, recipe)
         for day in days:
             files = find_logs(spark, logs, day, settings)
             done = warehouse.ledger().serving.get(day) if resume else None
-            if done and done.made_from(files.inputs, settings.model_dump(mode="json")):
+            if done and done.made_from(files.inputs, recipe):
                 log.info("%s is already published from these logs and settings.", day)
                 continue
             with working_on(spark, files):
-                record = _run_day(spark, day, files, writer, keying, settings, new_block_groups, force)
+                record = _run_day(
+                    spark, day, files, warehouse, writer, keying, settings, recipe, new_block_groups, force
+                )
             new_block_groups = None
             if prune:
                 writer.prune(settings.retention, sparing=day)
@@ -63,10 +70,15 @@ def run_days(
 
 
 def _can_resume(
-    spark: SparkSession, days: Sequence[date], logs: str | None, warehouse: Warehouse, settings: Settings
+    spark: SparkSession,
+    days: Sequence[date],
+    logs: str | None,
+    warehouse: Warehouse,
+    settings: Settings,
+    recipe: dict[str, Any],
 ) -> bool:
     """Not if the first day to run again needs evidence that is pruned: the days before must make it anew."""
-    ledger, recipe = warehouse.ledger(), settings.model_dump(mode="json")
+    ledger = warehouse.ledger()
     for day in days:
         done = ledger.serving.get(day)
         if not (done and done.made_from(find_logs(spark, logs, day, settings).inputs, recipe)):
@@ -79,13 +91,15 @@ def _run_day(
     spark: SparkSession,
     day: date,
     files: LogFiles,
+    warehouse: Warehouse,
     writer: Writer,
     keying: Keying,
     settings: Settings,
+    recipe: dict[str, Any],
     new_block_groups: pa.Table | None,
     force: bool,
 ) -> DayRecord:
-    warehouse, robust = writer.warehouse, settings.inference.method == "robust"
+    robust = settings.inference.method == "robust"
     with timing_stages() as seconds:
         bounds = warehouse.block_groups_arrow(BOUNDS) if new_block_groups is None else new_block_groups
         history = read_history(spark, warehouse, day, settings) if robust else None
@@ -93,7 +107,10 @@ def _run_day(
         require_overlap(requests.profile, bounds)
         if new_block_groups is not None:
             writer.store_block_groups(new_block_groups)
-        located = locate(requests, history, warehouse.block_groups(spark), settings)
+        block_groups = warehouse.block_groups(spark)
+        located = locate(requests, history, block_groups, settings)
+        with stage("Counting the answers"):
+            answers = count_answers(requests, located.tables, block_groups, settings)
         counts = funnel(requests.profile.tallies, needs_device_id=not robust)
         outcomes = counts.group_by("outcome").agg(pl.sum("requests")).sort("requests", "outcome", descending=True)
         result = DayResult(
@@ -102,12 +119,14 @@ def _run_day(
             key_fingerprint=keying.key.fingerprint,
             keying=describe_keying(keying.key.secret, keying.upstream_hash),
             funnel=counts.to_arrow(),
+            answers=answers.to_dicts(),
             tables=located.tables,
             inputs=files.inputs,
-            settings=settings.model_dump(mode="json"),
+            settings=recipe,
             details={
                 "truncating": requests.profile.truncating,
                 "outcomes": dict(outcomes.rows()),
+                "digest": requests.digest,
                 "seconds": seconds,
                 "model": located.model and asdict(located.model),
             },
