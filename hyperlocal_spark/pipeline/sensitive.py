@@ -13,7 +13,7 @@ from hyperlocal_spark.geography.sensitive import index_places, read_places
 from hyperlocal_spark.geography.vector_files import Shapes
 from hyperlocal_spark.progress import log
 from hyperlocal_spark.settings import Settings
-from hyperlocal_spark.warehouse import Warehouse, Writer
+from hyperlocal_spark.warehouse import Reader, Warehouse, Writer
 from hyperlocal_spark.warehouse.erasure import erase_rows, kept_rows
 from hyperlocal_spark.warehouse.tables import (
     DAYS,
@@ -36,7 +36,7 @@ def places_in_force(warehouse: Warehouse | None, settings: Settings) -> set[byte
     return stored_places(warehouse) | _given(warehouse, settings)
 
 
-def stored_places(warehouse: Warehouse) -> set[bytes]:
+def stored_places(warehouse: Reader) -> set[bytes]:
     return set(warehouse.stored(SENSITIVE_PLACES).read()["geometry"].to_pylist())
 
 
@@ -112,7 +112,7 @@ def _rows_within(writer: Writer, places: Shapes) -> dict[Table, pc.Expression]:
     }
 
 
-def _areas_touching(warehouse: Warehouse, places: Shapes) -> pa.Array:
+def _areas_touching(warehouse: Reader, places: Shapes) -> pa.Array:
     """The ids of the block groups that the places reach, and of their tracts."""
     geoids = []
     if warehouse.vintage() is not None:

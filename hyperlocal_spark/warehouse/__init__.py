@@ -2,7 +2,7 @@
 
 from hyperlocal_spark.warehouse import tables
 from hyperlocal_spark.warehouse.days import DayRecord, DayResult, Status
-from hyperlocal_spark.warehouse.reader import Forgotten, Warehouse
-from hyperlocal_spark.warehouse.writer import Writer
+from hyperlocal_spark.warehouse.reader import Forgotten, Reader
+from hyperlocal_spark.warehouse.writer import Warehouse, Writer
 
-__all__ = ["DayRecord", "DayResult", "Forgotten", "Status", "Warehouse", "Writer", "tables"]
+__all__ = ["DayRecord", "DayResult", "Forgotten", "Reader", "Status", "Warehouse", "Writer", "tables"]

@@ -1,7 +1,6 @@
 """Reading a warehouse. Every daily table is read at the version that `days` names."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -23,9 +22,7 @@ from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse.days import DayRecord, Ledger, Status, resting_on
 from hyperlocal_spark.warehouse.delta import StoredTable
-from hyperlocal_spark.warehouse.lease import Lease
 from hyperlocal_spark.warehouse.tables import BLOCK_GROUPS, DAYS, FORGOTTEN, PERSONAL, Table
-from hyperlocal_spark.warehouse.writer import Writer
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -39,7 +36,9 @@ class Forgotten:
     device_keys: NDArray[np.int64]
 
 
-class Warehouse:
+class Reader:
+    """All that needs no lease."""
+
     def __init__(self, uri: str | Path) -> None:
         if not str(uri).strip():
             raise InputError("--warehouse is empty. Give it a folder or URI.")
@@ -53,13 +52,6 @@ class Warehouse:
     def require_existing(self) -> None:
         if not any(self.stored(table).exists() for table in (DAYS, BLOCK_GROUPS)):
             raise InputError(f"There is no warehouse at {self.uri}. Check --warehouse.")
-
-    @contextmanager
-    def writer(self) -> Iterator[Writer]:
-        """The sole right to change the warehouse. Nothing is created before the first change."""
-        lease = Lease(self.uri)
-        with lease.held():
-            yield Writer(self, lease)
 
     def ledger(self) -> Ledger:
         return Ledger.from_arrow(_despite_sweeps(self.stored(DAYS).read))

@@ -13,7 +13,7 @@ from hyperlocal_spark import storage
 from hyperlocal_spark.destinations import fill_date
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.lookup import LATEST, read_latest, read_manifest, read_part, reading_export
-from hyperlocal_spark.warehouse import Warehouse
+from hyperlocal_spark.warehouse.reader import Reader
 
 REGISTER = "_exports"
 # The day, and the time of the export to the microsecond: a name in the register is this warehouse's and no other's.
@@ -46,11 +46,11 @@ class Snapshot:
         return True
 
 
-def register(warehouse: Warehouse, snapshot: Snapshot) -> None:
+def register(warehouse: Reader, snapshot: Snapshot) -> None:
     storage.write_bytes(_entry(warehouse, snapshot), json.dumps(vars(snapshot), default=str).encode())
 
 
-def registered(warehouse: Warehouse) -> list[Snapshot]:
+def registered(warehouse: Reader) -> list[Snapshot]:
     """Oldest day first."""
     folder = f"{warehouse.uri}/{REGISTER}"
     names = [entry.base_name for entry in storage.list_folder(folder) if entry.extension == "json"]
@@ -58,7 +58,7 @@ def registered(warehouse: Warehouse) -> list[Snapshot]:
     return [Snapshot(entry["location"], date.fromisoformat(entry["day"])) for entry in entries]
 
 
-def kept_in(warehouse: Warehouse, exports: str) -> list[Snapshot]:
+def kept_in(warehouse: Reader, exports: str) -> list[Snapshot]:
     """The warehouse's snapshots in a folder of exports, which may hold `{date}`, and may have been moved."""
     known = registered(warehouse)
     here = [Snapshot(f"{fill_date(exports, each.day)}/{each.name}", each.day) for each in known]
@@ -73,7 +73,7 @@ def latest_in(out: str) -> Snapshot | None:
     return None
 
 
-def require_own(warehouse: Warehouse, out: str, key_fingerprint: str) -> None:
+def require_own(warehouse: Reader, out: str, key_fingerprint: str) -> None:
     """Refuses a folder whose bidders another warehouse or secret serves."""
     if storage.is_file(out):
         raise InputError(f"{out} is a file. Check --out.")
@@ -91,7 +91,7 @@ def require_own(warehouse: Warehouse, out: str, key_fingerprint: str) -> None:
         raise InputError(f"{out} holds a {LATEST} that `export` did not write. {remedy}")
 
 
-def delete(warehouse: Warehouse, snapshot: Snapshot) -> None:
+def delete(warehouse: Reader, snapshot: Snapshot) -> None:
     if latest_in(snapshot.parent) == snapshot:
         storage.delete_file(f"{snapshot.parent}/{LATEST}")
     for folder in (snapshot.draft, snapshot.location):
@@ -104,7 +104,7 @@ def delete(warehouse: Warehouse, snapshot: Snapshot) -> None:
             storage.delete_file(_entry(warehouse, each))
 
 
-def prune(warehouse: Warehouse, out: str, first_kept: date) -> list[Snapshot]:
+def prune(warehouse: Reader, out: str, first_kept: date) -> list[Snapshot]:
     """Deletes the older snapshots under `out`, but for the one that bidders are using."""
     kept = kept_in(warehouse, out)
     latest = kept and (latest_in(kept[-1].parent) or kept[-1])
@@ -120,5 +120,5 @@ def _fingerprint(snapshot: str) -> str | None:
     return None
 
 
-def _entry(warehouse: Warehouse, snapshot: Snapshot) -> str:
+def _entry(warehouse: Reader, snapshot: Snapshot) -> str:
     return f"{warehouse.uri}/{REGISTER}/{snapshot.name}.json"

@@ -27,6 +27,7 @@ from hyperlocal_spark.warehouse.days import (
 )
 from hyperlocal_spark.warehouse.delta import partition_of
 from hyperlocal_spark.warehouse.lease import Lease
+from hyperlocal_spark.warehouse.reader import Reader
 from hyperlocal_spark.warehouse.tables import (
     ALL,
     BLOCK_GROUPS,
@@ -42,13 +43,20 @@ from hyperlocal_spark.warehouse.tables import (
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from hyperlocal_spark.warehouse.reader import Warehouse
+
+class Warehouse(Reader):
+    @contextmanager
+    def writer(self) -> Iterator[Writer]:
+        """The sole right to change the warehouse. Nothing is created before the first change."""
+        lease = Lease(self.uri)
+        with lease.held():
+            yield Writer(self, lease)
 
 
 class Writer:
     """Made by `Warehouse.writer`."""
 
-    def __init__(self, warehouse: Warehouse, lease: Lease) -> None:
+    def __init__(self, warehouse: Reader, lease: Lease) -> None:
         self.warehouse = warehouse
         self._stored = warehouse.stored
         self._lease = lease
