@@ -1,15 +1,19 @@
 """Logs of one layout: their mapping, the checks on it, and their rows."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
+import polars as pl
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.ingest import consent_columns, leaks
 from hyperlocal_spark.ingest.advice import (
+    MAX_NAMES_LISTED,
     READABLE_DEGREES,
     READABLE_TIME,
     Examples,
@@ -18,33 +22,36 @@ from hyperlocal_spark.ingest.advice import (
     listed,
     shape,
     shown,
-    values_fit,
 )
+from hyperlocal_spark.ingest.consent import HOLDERS, OBJECTS
 from hyperlocal_spark.ingest.failures import reading_logs
 from hyperlocal_spark.ingest.fields import (
-    IDENTIFYING,
     NUMERIC,
     REQUIRED,
     ColumnPath,
     Mapping,
+    dotted,
     envelopes_of,
     expected_columns,
     find_column,
+    is_within,
     map_fields,
 )
+from hyperlocal_spark.ingest.holders import as_text, held, key_named
 from hyperlocal_spark.ingest.json_lines import JsonLines
 from hyperlocal_spark.ingest.layouts import Layout
 from hyperlocal_spark.ingest.screening import screen
 from hyperlocal_spark.ingest.tables import Typed, named, reach
 from hyperlocal_spark.ingest.times import require_valid_pattern
 from hyperlocal_spark.ingest.values import MISSING, Value
-from hyperlocal_spark.settings.logs import Consent, Source
+from hyperlocal_spark.settings.logs import CONSENT_FIELDS, INVERTED, Consent, Source
 
-EXAMPLE_ROWS = 100
-
-
-def would_leak(name: str) -> InputError:
-    return InputError(f"--keep {name} would copy raw IPs or device ids. Leave it out and join on request_id.")
+EXAMPLE_ROWS = 1000
+PRIVATE_FIELDS = {
+    "ip": leaks.ADDRESSES,
+    **dict.fromkeys(("nuid", "user_id"), leaks.IDS),
+    **dict.fromkeys(("lat", "lon"), leaks.COORDINATES),
+}
 
 
 @dataclass
@@ -59,37 +66,42 @@ class Batch:
     partition_keys: tuple[str, ...] = ()
     seen: list[ColumnPath] = field(init=False)  # The columns that the schema, the header or the sample shows.
     mapping: Mapping = field(init=False)
+    holders: list[ColumnPath] = field(
+        init=False, default_factory=list
+    )  # The columns that are searched for consent keys.
 
     def __post_init__(self) -> None:
         self.seen = self._plain([*self.layout.columns(()), *((key,) for key in self.partition_keys)])
         self.mapping = self._map(self.source)
-        self._map_consent_by_value()
+        unread = self._map_consent()
         self._require_fields()
         self._require_readable_times()
         self._require_readable_degrees()
+        self._require_consent_read(unread)
 
     def read(self, keep: Sequence[str], rules: Consent, day: date | None, margin: timedelta) -> DataFrame:
         """The screened rows. A column of `keep` that these logs lack is null."""
-        kept = self._find_kept(keep)
+        kept, inside = self._find_kept(keep), self._consent_in_holders()
         folders = {(key,): Value(named(key), StringType()) for key in self.partition_keys}
         numeric = {column for name in NUMERIC for column in self.mapping.get(name, ())} - {*kept.values()}
-        wanted = {column: column in numeric for column in [*self._mapped(), *kept.values()] if column not in folders}
-        table = self.layout.parse(self.rows, wanted)
+        columns = [*(column for column in self._mapped() if column not in inside), *self.holders, *kept.values()]
+        table = self.layout.parse(self.rows, {column: column in numeric for column in columns if column not in folders})
         mark = "." if any("," in degrees for degrees in self._sample("lat")) else ","
         values = {column: replace(value, thousands_mark=mark) for column, value in table.values.items()} | folders
-        fields = {name: [values[column] for column in columns] for name, columns in self.mapping.items()}
         extra = {name: values[kept[name]].column if name in kept else F.lit(None) for name in keep}
+        fields = self._fields(values, inside)
+        if table.unparsed is not None:  # The row is lost, but its opt-out still counts for its device.
+            fields[HOLDERS].append(Value(table.unparsed, StringType()))
         return screen(table.rows, fields, extra, table.flaw, source=self.source, rules=rules, day=day, margin=margin)
 
     def seen_as(self, name: str) -> list[ColumnPath]:
         """The field's columns, less those that the logs only might have."""
-        return [
-            column for column in self.mapping.get(name, ()) if column in self.seen or isinstance(self.layout, Typed)
-        ]
+        present = {*self.seen, *self.layout.objects(), *self._keyed_inside()}
+        return [column for column in self.mapping.get(name, ()) if column in present or isinstance(self.layout, Typed)]
 
     def unused(self) -> list[ColumnPath]:
-        mapped = self._mapped()
-        return [column for column in self.seen if column not in mapped]
+        read = [*self._mapped(), *self.holders]
+        return [column for column in self.seen if not is_within(column, read)]
 
     def guess(self, fields: Sequence[str]) -> dict[str, ColumnPath | None]:
         """For each field, the likeliest of the columns that no field reads."""
@@ -106,7 +118,7 @@ class Batch:
         return [*self.layout.columns(expected), *((key,) for key in self.partition_keys)]
 
     def _plain(self, columns: list[ColumnPath]) -> list[ColumnPath]:
-        containers = self.layout.containers() if isinstance(self.layout, Typed) else ()
+        containers = self.layout.objects() if isinstance(self.layout, Typed) else ()
         return [column for column in columns if column not in containers and column != ("",)]
 
     def _map(self, source: Source) -> Mapping:
@@ -115,17 +127,60 @@ class Batch:
     def _mapped(self) -> list[ColumnPath]:
         return [column for columns in self.mapping.values() for column in columns]
 
-    def _map_consent_by_value(self) -> None:
-        """These strings are unmistakable under any column name."""
-        for column in self.unused():
-            for name in ("us_privacy", "gpp"):
-                if self.source.fields.get(name) != () and values_fit(name, self.layout.examples.get(column, ())):
-                    self.mapping.setdefault(name, []).append(column)
+    def _map_consent(self) -> list[ColumnPath]:
+        """Adds the consent that names alone do not find. Returns what looks like consent and is still not read."""
+        self._add(consent_columns.wrapped_values(sorted(self.layout.objects()), self.mapping, self.source))
+        unused = self._unused_examples()
+        self._add(consent_columns.unmistakable_strings(unused, self.source))
+        self.holders = [column for column in consent_columns.find_holders(unused) if column not in self._mapped()]
+        self._add(consent_columns.mapped_inside(self.holders, self.source))
+        return consent_columns.unread_consent(unused, self.holders, self._mapped(), self.source)
+
+    def _add(self, found: Iterable[tuple[str, ColumnPath]]) -> None:
+        for name, column in found:
+            self.mapping[name] = list(dict.fromkeys([*self.mapping.get(name, ()), column]))
+
+    def _unused_examples(self) -> Examples:
+        """Sample values of each column that no field reads and that could bear on consent."""
+        columns = self.unused()
+        if isinstance(self.layout, JsonLines):  # An object in some rows, and text or a list in others.
+            mixed = [path for path in sorted(self.layout.objects()) if self.layout.kinds.get(path)]
+            columns += filter(consent_columns.is_named_holder, mixed)
+        if isinstance(self.layout, Typed):
+            named_so = [column for column in columns if consent_columns.has_telling_name(column)]
+            columns = [*self.layout.may_hold_text(), *named_so]
+        mapped = self._mapped()
+        columns = [c for c in columns if not is_within(c, mapped) and not self.source.is_irrelevant(dotted(c))]
+        examples = self._examples(columns)
+        return {column: [value for value in examples.get(column, ()) if value] for column in columns}
+
+    def _consent_in_holders(self) -> dict[ColumnPath, ColumnPath]:
+        """Each mapped consent column that lies inside a holder, with that holder."""
+        columns = [column for name in CONSENT_FIELDS for column in self.mapping.get(name, ())]
+        return {column: holder for column in columns for holder in self.holders if is_within(column, [holder])}
+
+    def _keyed_inside(self) -> dict[ColumnPath, ColumnPath]:
+        """Those of them that need a search of their own, having no usual name."""
+        inside = self._consent_in_holders().items()
+        return {column: holder for column, holder in inside if not consent_columns.is_found_by_search(column, holder)}
+
+    def _fields(self, values: dict[ColumnPath, Value], inside: dict[ColumnPath, ColumnPath]) -> dict[str, list[Value]]:
+        """Each field's values. The usual names inside a holder are left to the search of all holders."""
+        values = {column: value for column, value in values.items() if column not in inside}
+        for column, holder in self._keyed_inside().items():
+            values[column] = held(as_text(values[holder]), key_named(column[-1]))
+        fields = {
+            name: [replace(values[c], inverted=self.source.inverts(name, dotted(c))) for c in columns if c in values]
+            for name, columns in self.mapping.items()
+        }
+        objects = filter(consent_columns.must_be_object, self.holders)
+        return fields | {HOLDERS: [values[c] for c in self.holders], OBJECTS: [values[c] for c in objects]}
 
     def _examples(self, columns: Sequence[ColumnPath]) -> Examples:
         if not isinstance(self.layout, Typed) or not columns:
             return self.layout.examples
-        texts = [reach(self.rows.schema, column).column.cast("string") for column in columns]
+        values = [reach(self.rows.schema, column) for column in columns]
+        texts = [value.column.cast("string") if value.is_number else as_text(value) for value in values]
         with reading_logs():
             rows = self.rows.select(*texts).take(EXAMPLE_ROWS)
         return {column: [row[position] or "" for row in rows] for position, column in enumerate(columns)}
@@ -142,15 +197,40 @@ class Batch:
         kept = {name: column for name in keep for column in find_column(name, columns)[:1]}
         # A column is no safer for being passed over by the settings, or by the mapping.
         by_name = map_fields(columns, (), Source(request=self.source.request))
-        identifying = [
-            column for found in (self.mapping, by_name) for name in IDENTIFYING for column in found.get(name, ())
+        private = [
+            (column, what)
+            for found in (self.mapping, by_name)
+            for name, what in PRIVATE_FIELDS.items()
+            for column in found.get(name, ())
         ]
         for name in keep:
-            if any(
-                find_column(name, [column[:depth] for depth in range(1, len(column) + 1)]) for column in identifying
+            for column, what in private:
+                if find_column(name, [column[:depth] for depth in range(1, len(column) + 1)]):
+                    raise leaks.refusal(name, what)
+        # Only to spare the job: `enrich` looks at every value.
+        examples = self._examples(list(kept.values()))
+        for name, column in kept.items():
+            if content := leaks.leaking(
+                pl.Series([value for value in examples.get(column, ()) if value], dtype=pl.String)
             ):
-                raise would_leak(name)
+                raise leaks.refusal(name, content)
         return kept
+
+    def _require_consent_read(self, unread: Sequence[ColumnPath]) -> None:
+        if not unread:
+            return
+        first, names = (
+            json.dumps(shown(*unread[0])),
+            json.dumps([shown(*column) for column in unread[:MAX_NAMES_LISTED]]),
+        )
+        raise InputError(
+            f"{self.name} has columns that look like consent and are not read: {listed(unread)}. "
+            "Map each in the config, or declare that it holds no one's choice:\n\n"
+            f"[{self.table}.fields]\n"
+            f"lmt = {first}  # if it is set to refuse\n"
+            f'lmt = "{INVERTED}{first[1:]}  # or, if it is set to allow\n\n'
+            f"[{self.table}]\nnot_consent = {names}"
+        )
 
     def _require_fields(self) -> None:
         if twice := [column for column in self._mapped() if self.seen.count(column) > 1]:

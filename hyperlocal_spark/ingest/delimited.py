@@ -38,8 +38,13 @@ class Delimited:
     def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
         return [(name,) for name in self.header]
 
+    def objects(self) -> set[ColumnPath]:
+        return set()
+
     def absorb(self, other: Delimited) -> None:
         self.preamble.update(other.preamble)
+        for column, examples in other.examples.items():
+            self.examples[column] += examples
 
     def parse(self, lines: DataFrame, wanted: Wanted) -> Table:
         names = [f"hyperlocal_{position}" for position in range(len(self.header))]

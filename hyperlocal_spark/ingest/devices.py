@@ -1,7 +1,8 @@
 """Device ids as 64-bit hashes."""
 
 import hashlib
-from collections.abc import Sequence
+from base64 import b64encode, urlsafe_b64encode
+from collections.abc import Iterator, Sequence
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -11,8 +12,19 @@ from hyperlocal_spark.ingest.once import Once
 from hyperlocal_spark.ingest.values import first_of, trimmed
 
 ZERO_ID = b"00000000-0000-0000-0000-000000000000"
-# Older traffic sends digests of the id.
-ZERO_ID_DIGESTS = tuple(hashlib.new(name, ZERO_ID, usedforsecurity=False).hexdigest() for name in ("md5", "sha1"))
+# Zeros, as digits or bytes, with any punctuation or prefix.
+ZEROS = r"(?i)^[^\w\x00]*+(?:string\W++|urn:uuid:|0?x)?[0\x00][\W_0]*+$"
+
+
+def _encodings(zeros: bytes) -> Iterator[str]:
+    """The id and its digests, which older traffic sends, in hexadecimal and base64."""
+    digests = [hashlib.new(name, zeros, usedforsecurity=False).digest() for name in ("md5", "sha1", "sha256")]
+    for data in (zeros, *digests):
+        for encoded in (data.hex(), b64encode(data).decode(), urlsafe_b64encode(data).decode()):
+            yield from (encoded.lower(), encoded.lower().rstrip("="))
+
+
+ENCODED_ZEROS = tuple(sorted({text for zeros in (ZERO_ID, b"0" * 32, bytes(16)) for text in _encodings(zeros)}))
 
 
 def device_hash(nuid: Column, ssp: Column | None = None) -> Column:
@@ -30,7 +42,10 @@ def identify_device(
     devices = []
     if nuids:
         hashed = once(device_hash(first_of(nuids, "string")))
-        devices.append(F.when(~hashed.isin(XXHASH_SEED, *unreal), hashed))  # A null hashes to the seed.
+        is_real = ~hashed.isin(XXHASH_SEED, *unreal)  # A null hashes to the seed.
+        if user_ids:  # So that the opt-out of a zero id reaches the user's other requests.
+            is_real &= ~is_zero_id(first_of(nuids, "string"))
+        devices.append(F.when(is_real, hashed))
     if user_ids:
         user_id = once(first_of(user_ids, "string"))
         devices.append(F.when(~is_zero_id(user_id) & ~device_hash(user_id).isin(unreal), device_hash(user_id, ssp)))
@@ -39,6 +54,5 @@ def identify_device(
 
 def is_zero_id(nuid: Column) -> Column:
     """Whether the phone has withheld its advertising id. Null if there is none."""
-    is_zeros = (nuid < "00:") & nuid.contains("0") & (F.btrim(nuid, F.lit("0- ")) == "")  # The cheap tests first.
-    is_digest = F.octet_length(nuid).isin(*map(len, ZERO_ID_DIGESTS)) & one_of(F.lower(nuid), ZERO_ID_DIGESTS)
-    return is_zeros | is_digest
+    is_zeros = ((nuid < "00:") | nuid.contains("00000000")) & nuid.rlike(ZEROS)  # The cheap tests first.
+    return is_zeros | ((F.octet_length(nuid) != len(ZERO_ID)) & one_of(F.lower(trimmed(nuid)), ENCODED_ZEROS))

@@ -11,7 +11,20 @@ Mapping = dict[str, list[ColumnPath]]  # Each field's columns, the preferred one
 
 REQUIRED = ("ts", "ip")
 IDENTIFYING = ("ip", "nuid", "user_id")
-NUMERIC = ("ts", "connection_type", "lat", "lon", "geo_type", "accuracy", "lastfix", "lmt", "dnt", "coppa", "gdpr")
+NUMERIC = (
+    "ts",
+    "connection_type",
+    "lat",
+    "lon",
+    "geo_type",
+    "accuracy",
+    "lastfix",
+    "lmt",
+    "dnt",
+    "coppa",
+    "gdpr",
+    "atts",
+)
 USUAL_ENVELOPES = ("request", "bid_request", "")
 MAX_ENVELOPE_DEPTH = 3
 
@@ -34,8 +47,13 @@ OPENRTB = {
     "coppa": "regs.coppa regs.ext.coppa",
     "gdpr": "regs.gdpr regs.ext.gdpr",
     "gpc": "regs.ext.gpc",
+    "non_personalized": "ext.privacy_treatments.non_personalized_ads_reason "
+    "ext.privacy_treatments.device_storage_restriction_reason",
+    "atts": "device.ext.atts",
+    "allow_user_data_collection": "ext.privacy_treatments.allow_user_data_collection",
     "us_privacy": "regs.us_privacy regs.ext.us_privacy user.ext.us_privacy",
     "gpp": "regs.gpp regs.ext.gpp",
+    "gpp_sid": "regs.gpp_sid regs.ext.gpp_sid",
 }
 # Beside the field's own name. Letter case and punctuation do not count.
 SPELLINGS = {
@@ -57,10 +75,12 @@ SPELLINGS = {
     "dnt": "do_not_track",
     "coppa": "child_directed",
     "gpc": "global_privacy_control sec_gpc",
+    "non_personalized": "non_personalized_ads_reason device_storage_restriction_reason npa rdp",
+    "atts": "att_status app_tracking_authorization_status",
     "us_privacy": "usp ccpa",
 }
 # Words around a consent column's name that leave its meaning alone: `is_lmt`, `regs_ext_gpp_string`.
-BEFORE_CONSENT = re.compile("^(?:is|has|iab|bid|request|req|device|user|regs|ext|privacy|consent)+")
+BEFORE_CONSENT = re.compile("^(?:is|has|iab|bid|request|req|device|user|regs|ext|privacy|treatments|consent)+")
 AFTER_FLAG = re.compile("(?:flag|signal|applies|enabled|status|value)+$")
 AFTER_STRING = re.compile("(?:string|str|signal|consent|value|optout)+$")
 
@@ -68,6 +88,16 @@ AFTER_STRING = re.compile("(?:string|str|signal|consent|value|optout)+$")
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
+
+
+def snake(name: str) -> str:
+    """`user.buyerUid` as `user_buyer_uid`."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
+
+
+def is_within(column: ColumnPath, outer: Iterable[ColumnPath]) -> bool:
+    """Whether the column is one of `outer`, or nested in one."""
+    return any(column[: len(path)] == path for path in outer)
 
 
 def dotted(column: ColumnPath) -> str:
@@ -87,18 +117,20 @@ def map_fields(
     """
     chosen = {
         field: [column for name in names for column in find_column(name, columns)]
-        for field, names in source.fields.items()
+        for field, names in source.named.items()
     }
     free = [column for column in columns if not any(column in found for found in chosen.values())]
     envelopes = (*envelopes_of(seen, source), *USUAL_ENVELOPES)
     mapping = {}
     for field in FIELDS:
         found = chosen[field] if field in chosen else _by_name(field, free, seen, envelopes)
+        if field in CONSENT_FIELDS and field not in chosen:
+            found = [column for column in found if not source.is_irrelevant(dotted(column))]
         if not (sparse or field in chosen or field in IDENTIFYING):
             found = found[:1]
         # Any one consent column can opt out, so mapping one never hides another.
-        if field in CONSENT_FIELDS and source.fields.get(field) != ():
-            found = [*found, *(column for column in free if _is_consent(field, column))]
+        if field in CONSENT_FIELDS:
+            found = [*found, *(column for column in free if may_be_consent(field, column, source))]
         if found:
             mapping[field] = list(dict.fromkeys(found))
     return mapping
@@ -111,7 +143,7 @@ def find_column(name: str, columns: Iterable[ColumnPath]) -> list[ColumnPath]:
 
 def header_names(source: Source) -> frozenset[tuple[str, str]]:
     """Each plain name that marks a line as a header, with its field."""
-    named = [(name, field) for field, names in source.fields.items() for name in names if not name.isdigit()]
+    named = [(name, field) for field, names in source.named.items() for name in names if not name.isdigit()]
     return _usual_names() | {(plain(name), field) for name, field in named}
 
 
@@ -130,7 +162,7 @@ def envelopes_of(columns: Iterable[ColumnPath], source: Source) -> tuple[str, ..
 
 def expected_columns(source: Source, seen: Sequence[ColumnPath], named: Iterable[str]) -> list[ColumnPath]:
     """Columns to look for though no schema or sample shows them: most rows lack `lmt`, and the others matter."""
-    names = [*named, *(name for names in source.fields.values() for name in names), "ts", "ssp"]
+    names = [*named, *(name for names in source.named.values() for name in names), "ts", "ssp"]
     envelopes = envelopes_of(seen, source)
     is_flat = not envelopes or ("ip",) in seen
     if not envelopes and (source.format == "openrtb" or not seen or {("request",), ("regs",)} & set(seen)):
@@ -162,7 +194,12 @@ def _by_name(
     return [*matching(spellings(field)), *inside]
 
 
-def _is_consent(field: str, column: ColumnPath) -> bool:
+def may_be_consent(field: str, column: ColumnPath, source: Source) -> bool:
+    """Whether the column has one of the field's names, and the settings do not rule it out."""
+    return source.fields.get(field) != () and is_consent(field, column) and not source.is_irrelevant(dotted(column))
+
+
+def is_consent(field: str, column: ColumnPath) -> bool:
     after = AFTER_STRING if field in ("us_privacy", "gpp") else AFTER_FLAG
     names = {plain(column[-1]), plain(dotted(column[-2:]))}  # The second is for `gdpr.applies`.
     names |= {BEFORE_CONSENT.sub("", name) for name in names}

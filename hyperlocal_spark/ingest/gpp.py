@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
@@ -14,48 +13,51 @@ HEADER_TYPE, HEADER_VERSION = 3, 1
 US_PRIVACY, US_NATIONAL, MARYLAND = 6, 7, 24
 NOT_US = {1, 2, 3, 4, 5}  # Europe's and Canada's frameworks, and GPP's own sections.
 LAST_SECTION_ID = 63
-REFUSED, UNDEFINED = 1, 3  # Of a two-bit choice: "opted out" or "no consent", and a value with no meaning.
+UNDEFINED = 3  # No two-bit field gives this value a meaning.
 GPC_SUBSECTION = 1
 
-
-@dataclass(frozen=True)
-class Core:
-    """A section's core: a version, then two-bit fields, counted here from 0."""
-
-    opt_outs: tuple[int, ...]  # Of sale, sharing and targeted advertising.
-    precise_location: int | None
-    fields: int
-
-
-NATIONAL = {1: Core((6, 7, 8), 16, 27), 2: Core((6, 7, 8), 16, 32)}
+# A section's core is a version and then two-bit fields. A layout has a letter for each, or a dot if it does not
+# bear on this use of the data. Here is the value by which each refuses.
+REFUSING = {
+    "n": 2,  # A notice was not given.
+    "N": 1,  # The same, as version 3 of the national section has it.
+    "o": 1,  # An opt-out of sale, sharing or targeted advertising.
+    "G": 1,  # Precise location, among the sensitive categories.
+    "c": 1,  # No consent for a known child.
+    "u": 1,  # No consent to secondary use.
+    "s": 1,  # Service-provider mode.
+    "m": 2,  # The same, where one field gives the mode.
+}
+NATIONAL_SHORT = "nnnnnnooo.......G....ccu..s"
+NATIONAL_LONG = "nnnnnnooo.......G........cccu..s"
+NATIONAL_3 = "No......."
 STATES = {
-    8: Core((3, 4), 7, 20),  # California
-    9: Core((3, 4), 12, 17),  # Virginia
-    10: Core((3, 4), None, 16),  # Colorado
-    11: Core((4, 5), 13, 18),  # Utah
-    12: Core((3, 4), 12, 19),  # Connecticut
-    13: Core((3, 4), 12, 20),  # Florida
-    14: Core((3, 4), 12, 20),  # Montana
-    15: Core((3, 4), 15, 23),  # Oregon
-    16: Core((3, 4), 12, 18),  # Texas
-    17: Core((3, 4), 13, 23),  # Delaware
-    18: Core((4, 5), 13, 18),  # Iowa
-    19: Core((3, 4), 12, 18),  # Nebraska
-    20: Core((3, 4), 12, 20),  # New Hampshire
-    21: Core((3, 4), 12, 24),  # New Jersey
-    22: Core((3, 4), 12, 18),  # Tennessee
-    23: Core((3, 4), 12, 18),  # Minnesota
+    8: "nnnoo..G......ccu..s",  # California
+    9: "nnnoo.......Gc..s",  # Virginia
+    10: "nnnoo.......c..s",  # Colorado
+    11: "nnnnoo.......Gc..s",  # Utah
+    12: "nnnoo.......Gccc..s",  # Connecticut
+    13: "nnnoo.......Gcccu..s",  # Florida
+    14: "nnnoo.......Gcccu..s",  # Montana
+    15: "nnnoo..........Gcccu..s",  # Oregon
+    16: "nnnoo.......Gcu..s",  # Texas
+    17: "nnnoo.......G.cccccu..s",  # Delaware
+    18: "nnnnoo.......Gc..s",  # Iowa
+    19: "nnnoo.......Gcu..s",  # Nebraska
+    20: "nnnoo.......Gcccu..s",  # New Hampshire
+    21: "nnnoo.......G..cccccu..s",  # New Jersey
+    22: "nnnoo.......Gcu..s",  # Tennessee
+    23: "nnnoo.......Gcu..s",  # Minnesota
 }
 # These begin with the version of the Multi-State Privacy Agreement. All but Maryland have a subsection of
-# eight sensitive categories, the last of which is precise location.
+# sensitive categories.
 NEWER_STATES = {
-    MARYLAND: Core((5, 6), None, 8),
-    25: Core((5, 6), None, 9),  # Indiana
-    26: Core((5, 6), None, 9),  # Kentucky
-    27: Core((5, 6), None, 9),  # Rhode Island
+    MARYLAND: ".mnnnoou",
+    25: ".mnnnoocu",  # Indiana
+    26: ".mnnnoocu",  # Kentucky
+    27: ".mnnnoocu",  # Rhode Island
 }
-SENSITIVE_CATEGORIES = 8
-NATIONAL_3 = Core((1,), None, 9)  # One opt-out for all three uses.
+SENSITIVE_SUBSECTION = ".......G"
 
 
 class Unreadable(Exception):
@@ -75,8 +77,9 @@ class Bits:
         taken, self._bits = self._bits[:width], self._bits[width:]
         return int(taken, 2)
 
-    def choices(self, count: int) -> list[int]:
-        return [self.number(2) for _ in range(count)]
+    def beyond(self, layout: str) -> str:
+        """The bits that would be left after reading those fields."""
+        return self._bits[2 * len(layout) :]
 
     def ids(self) -> list[int]:
         """A list of ids and ranges of ids, each given as a step from the last."""
@@ -133,10 +136,19 @@ def _section_opts_out(section_id: int, section: str) -> bool:
         return _headed_section_opts_out(section_id, core, subsections)
     if section_id in NEWER_STATES:  # The reference library writes these with no header.
         return _refuses(core, NEWER_STATES[section_id]) or _subsections_refuse(section_id, subsections)
-    layout = NATIONAL.get(version) if section_id == US_NATIONAL else STATES.get(section_id) if version == 1 else None
-    if layout is None:
+    if section_id == US_NATIONAL and version in (1, 2):
+        layout = _national_layout(version, core)
+    elif section_id in STATES and version == 1:
+        layout = STATES[section_id]
+    else:
         raise Unreadable
     return _refuses(core, layout) or _subsections_refuse(section_id, subsections)
+
+
+def _national_layout(version: int, core: Bits) -> str:
+    """Encoders have written both layouts under both versions, so the length decides. Padding is all zeros."""
+    is_long = core.beyond(NATIONAL_LONG) and (version == 2 or "1" in core.beyond(NATIONAL_SHORT))
+    return NATIONAL_LONG if is_long else NATIONAL_SHORT
 
 
 def _headed_section_opts_out(section_id: int, header: Bits, parts: list[Bits]) -> bool:
@@ -149,21 +161,18 @@ def _headed_section_opts_out(section_id: int, header: Bits, parts: list[Bits]) -
     return _refuses(core, layout) or _subsections_refuse(section_id, subsections)
 
 
-def _refuses(core: Bits, layout: Core) -> bool:
-    choices = core.choices(layout.fields)
-    positions = [*layout.opt_outs, *([] if layout.precise_location is None else [layout.precise_location])]
-    return _any_refused([choices[position] for position in positions])
+def _refuses(bits: Bits, layout: str) -> bool:
+    fields = [(letter, bits.number(2)) for letter in layout]
+    if any(value == REFUSING.get(letter) for letter, value in fields):
+        return True
+    if any(value == UNDEFINED for letter, value in fields if letter in REFUSING):
+        raise Unreadable
+    return False
 
 
 def _subsections_refuse(section_id: int, subsections: list[Bits]) -> bool:
     if section_id in NEWER_STATES and section_id != MARYLAND:
-        return _any_refused([bits.choices(SENSITIVE_CATEGORIES)[-1] for bits in subsections])
+        return any(_refuses(bits, SENSITIVE_SUBSECTION) for bits in subsections)
     if any(bits.number(2) != GPC_SUBSECTION for bits in subsections):
         raise Unreadable
     return any(bits.number(1) for bits in subsections)
-
-
-def _any_refused(choices: list[int]) -> bool:
-    if REFUSED not in choices and UNDEFINED in choices:
-        raise Unreadable
-    return REFUSED in choices

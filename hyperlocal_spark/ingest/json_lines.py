@@ -12,7 +12,7 @@ from pyspark.sql.types import DataType, DoubleType, LongType, StringType, Struct
 
 from hyperlocal_spark.ingest.fields import ColumnPath, envelopes_of
 from hyperlocal_spark.ingest.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
-from hyperlocal_spark.ingest.tables import Table, Wanted
+from hyperlocal_spark.ingest.tables import Table, Wanted, json_value
 from hyperlocal_spark.ingest.values import Value
 from hyperlocal_spark.settings.logs import Source
 
@@ -35,11 +35,15 @@ class JsonLines:
 
     def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
         """The keys that were seen, and those of `expected` that later rows may have without contradicting them."""
-        has_values = {path for path, examples in self.examples.items() if examples}
+        has_values = {path for path, examples in self.examples.items() if examples} - self.objects()
         possible = [path for path in expected if has_values.isdisjoint(_parents(path))]
         paths = dict.fromkeys([*self.examples, *possible])
         objects = {parent for path in paths for parent in _parents(path)}
         return [path for path in paths if path not in objects]
+
+    def objects(self) -> set[ColumnPath]:
+        """The keys under which some sampled row has an object."""
+        return {parent for path in self.examples for parent in _parents(path)}
 
     def absorb(self, other: JsonLines) -> None:
         for path, examples in other.examples.items():
@@ -54,7 +58,9 @@ class JsonLines:
         as such, and a line on which that fails is read again.
         """
         tree: Tree = {}
-        for path in [*wanted, (UNPARSED,)]:
+        # A key inside an object that is wanted whole is taken from the object's text.
+        outer = {path: next((parent for parent in _parents(path) if parent in wanted), path) for path in wanted}
+        for path in [*outer.values(), (UNPARSED,)]:
             reduce(lambda branch, key: branch.setdefault(key, {}), path, tree)
         numeric = [path for path, as_number in wanted.items() if as_number]
         types = {path: kind for path in numeric if (kind := NUMBER_TYPES.get(frozenset(self.kinds.get(path, ()))))}
@@ -65,13 +71,15 @@ class JsonLines:
         rows = with_parsed(read, F.struct(READING, reread), [FIRST, AGAIN])
 
         def value(path: ColumnPath) -> Value:
+            if outer[path] != path:
+                return json_value(value(outer[path]).column, path[len(outer[path]) :])
             first, again = (_reach(F.col(reading), tree, path) for reading in (FIRST, AGAIN))
             if path not in types:
                 return Value(first, StringType())
             return Value(F.coalesce(again, first.cast("string")), StringType(), as_number=first)
 
-        malformed = _reach(F.col(AGAIN), tree, (UNPARSED,)).isNotNull()
-        return Table(rows, {path: value(path) for path in wanted}, flaw(malformed))
+        unparsed = _reach(F.col(AGAIN), tree, (UNPARSED,))
+        return Table(rows, {path: value(path) for path in wanted}, flaw(unparsed.isNotNull()), unparsed)
 
 
 def find_layout(lines: Sequence[bytes], source: Source) -> JsonLines:
@@ -95,7 +103,7 @@ def parse_object(line: bytes) -> dict[str, Any] | None:
 def _leaves(node: dict[str, Any], parent: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Any]]:
     for key, value in node.items():
         if not isinstance(value, dict):
-            yield (*parent, key), "[]" if value and isinstance(value, list) else value
+            yield (*parent, key), json.dumps(value) if value and isinstance(value, list) else value
         elif len(parent) < MAX_KEY_DEPTH:
             yield from _leaves(value, (*parent, key))
 

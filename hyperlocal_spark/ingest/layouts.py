@@ -84,13 +84,13 @@ def _text_layout(file: LogFile, head: bytes, lines: list[bytes], source: Source,
         return None
     if any(pattern.match(head) for pattern in NOT_JSON_LINES):
         raise InputError(f"{file.path} is JSON, but not one object to a line. Convert it, as `jq -c` does.")
+    if not lines:
+        raise InputError(f"The first line of {file.path} is over the limit of {MAX_LINE_BYTES >> 20} MB. Remove it.")
     looks_like_json = head.lstrip().startswith((b"{", b"[[")) or any(
         map(json_lines.parse_object, lines[:MIN_LINES_A_FILE])
     )
     if source.format in ("json", "openrtb") or (source.format == "auto" and looks_like_json):
         return json_lines.find_layout(lines[:count], source)
-    if not lines:
-        raise InputError(f"The first line of {file.path} is over the limit of {MAX_LINE_BYTES >> 20} MB. Remove it.")
     return delimited.find_layout(lines, source, count)
 
 

@@ -6,6 +6,9 @@ from pyspark.sql import functions as F
 from hyperlocal_spark.ingest.outcomes import Outcome
 
 MAX_LINE_BYTES = 1 << 20  # Bid requests are a few kilobytes.
+# The reader holds no more of a line than this. It hands on the start of one that runs past the end of its split, and
+# skips any other, so this is just over the largest split that Spark makes by default.
+MAX_HELD_BYTES = 129 << 20
 LINE = "hyperlocal_line"
 UNPARSED = "hyperlocal_unparsed"
 

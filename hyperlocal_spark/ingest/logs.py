@@ -14,12 +14,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import NullType, StringType, StructField, StructType
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.batches import Batch, would_leak
+from hyperlocal_spark.ingest.batches import Batch
 from hyperlocal_spark.ingest.devices import device_hash
 from hyperlocal_spark.ingest.failures import damaged, reading_logs
 from hyperlocal_spark.ingest.files import COMPRESSED, Files, LogFile, path_for
 from hyperlocal_spark.ingest.layouts import Group, group_files
-from hyperlocal_spark.ingest.lines import LINE
+from hyperlocal_spark.ingest.leaks import leaking_name, refusal
+from hyperlocal_spark.ingest.lines import LINE, MAX_HELD_BYTES
 from hyperlocal_spark.ingest.screening import COLUMNS
 from hyperlocal_spark.ingest.tables import Typed, named, reach
 from hyperlocal_spark.ingest.times import DAY, may_lie_between, start_of
@@ -44,6 +45,7 @@ class LogFiles:
     estimated_rows: int
     day: date | None
     settings: Settings
+    path: str | None  # As given, beside the settings' sources.
 
     def read(self, keep: Sequence[str] = (), *, margin: timedelta = NO_MARGIN) -> DataFrame:
         """The rows of every source. Those up to `margin` before the day are screened too, as BEFORE_MIDNIGHT."""
@@ -93,7 +95,7 @@ def find_logs(
         inputs.append({"path": path_for(source.path or "", day), "files": len(sizes), "bytes": sum(sizes)})
     if not batches:
         raise InputError(f"The log files at {inputs[0]['path']} are empty. Check --logs and --date.")
-    return LogFiles(batches, inputs, max(rows, 1), day, settings)
+    return LogFiles(batches, inputs, max(rows, 1), day, settings, path)
 
 
 def _list(storage: Files, source: Source, day: date | None, neighbouring_days: bool) -> list[LogFile]:
@@ -130,6 +132,7 @@ def _file_batch(spark: SparkSession, group: Group, source: Source, table: str) -
     schema = StructType([*columns, *(StructField(key, StringType()) for key in keys)])
     # Half of a damaged file must never pass for all of it, whatever the session allows.
     options = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false", "__globPaths__": "false"}
+    options |= {"mapreduce.input.linerecordreader.line.maxlength": str(MAX_HELD_BYTES)}
     options |= {"basePath": _uri(group.base)} if keys else {}
     reader = spark.read.format("parquet" if isinstance(layout, Typed) else "text").schema(schema).options(**options)
     is_remote = "://" in group.files[0].path
@@ -170,10 +173,10 @@ def _read(
 
 
 def _columns_to_add(keep: Sequence[str]) -> list[str]:
-    """A kept field such as `lat` is already among the screened columns."""
+    """A kept field such as `app` is already among the screened columns."""
     for name in keep:
-        if name.lower() == "ip":
-            raise would_leak(name)
+        if what := leaking_name([name]):
+            raise refusal(name, what)
         if name.lower() in ("device", "ip_form", "cellular", "opted_out", "outcome"):
             raise InputError(f"--keep {name} clashes with a working column. Leave it out and join on request_id.")
     return list({name.lower(): name for name in keep if name.lower() not in COLUMNS}.values())

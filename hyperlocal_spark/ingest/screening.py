@@ -1,12 +1,13 @@
 """From a log's own columns to ours, with the first rule that each row breaks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.ingest import consent
+from hyperlocal_spark.ingest.consent import Fields
 from hyperlocal_spark.ingest.devices import identify_device
 from hyperlocal_spark.ingest.jvm import one_of
 from hyperlocal_spark.ingest.once import Steps
@@ -26,8 +27,6 @@ from hyperlocal_spark.ingest.values import (
     word,
 )
 from hyperlocal_spark.settings.logs import IP_FORMS, Consent, Source
-
-Fields = Mapping[str, Sequence[Value]]
 
 COLUMNS = (
     *("request_id", "ts", "ssp", "app", "device", "ip", "ip_form", "cellular"),
@@ -66,6 +65,7 @@ def screen(
     steps, zone = Steps(rows), rows.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     ssp = F.coalesce(intact(first("ssp", "string", _ssp_name)), F.lit((source.name or "unknown")[:MAX_SSP_CHARACTERS]))
     nuid, user_id, ip = ([stated(text(value)) for value in fields.get(name, ())] for name in ("nuid", "user_id", "ip"))
+    fields = consent.with_held_values(fields, source, steps.once)
     refusal = steps.once(first_of(consent.refusals(fields), "int"))
     converted = {
         "request_id": intact(first("request_id", "string")),

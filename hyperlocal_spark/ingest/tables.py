@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, MapType, StringType, StructType, TimestampNTZType, VariantType
+from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType, TimestampNTZType, VariantType
 
 from hyperlocal_spark.ingest.fields import ColumnPath
 from hyperlocal_spark.ingest.files import LogFile, hadoop_path
@@ -28,6 +28,7 @@ class Table:
     rows: DataFrame
     values: dict[ColumnPath, Value]
     flaw: Column | None = None  # The outcome of a row that could not be parsed.
+    unparsed: Column | None = None  # The text of such a row, if its keys may still say what it refuses.
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,13 @@ class Typed:
         inside = [path for path in expected for outer in containers if path[: len(outer)] == outer != path]
         return [*types, *inside]
 
-    def containers(self) -> set[ColumnPath]:
+    def objects(self) -> set[ColumnPath]:
+        """The structs and maps."""
         return {path for path, kind in _nested_types(self.schema) if isinstance(kind, StructType | MapType)}
+
+    def may_hold_text(self) -> list[ColumnPath]:
+        kinds = StringType | ArrayType | MapType | VariantType
+        return [path for path, kind in _nested_types(self.schema) if isinstance(kind, kinds)]
 
     def parse(self, rows: DataFrame, wanted: Wanted) -> Table:
         return Table(rows, {column: reach(self.schema, column) for column in wanted})
@@ -63,9 +69,13 @@ def reach(schema: StructType, path: ColumnPath) -> Value:
         elif isinstance(value.type, MapType):
             value = Value(F.try_element_at(value.column, F.lit(name)), value.type.valueType)
         else:
-            steps = "".join(f"['{step}']" for step in path[depth:])
-            return Value(F.get_json_object(value.column.cast("string"), f"${steps}"), StringType())
+            return json_value(value.column.cast("string"), path[depth:])
     return value
+
+
+def json_value(text: Column, path: ColumnPath) -> Value:
+    steps = "".join(f"['{step}']" for step in path)
+    return Value(F.get_json_object(text, f"${steps}"), StringType())
 
 
 def named(name: str) -> Column:

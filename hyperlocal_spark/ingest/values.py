@@ -11,8 +11,9 @@ from pyspark.sql.types import BooleanType, DataType, FractionalType, NumericType
 
 from hyperlocal_spark.ingest.jvm import one_of
 
-# How exporters write a missing value, and no.
+# How exporters write a missing value, yes and no.
 MISSING = ("", "null", "none", "nil", "nan", "na", "n/a", "#n/a", "\\n", "-", "undefined", "unknown")
+TRUE = ("1", "1.0", "1.00", "1,0", "true", "t", "yes", "y", "on", "allowed", "granted", "authorized")
 FALSE = ("0", "0.0", "0.00", "0,0", "false", "f", "no", "n", "off")
 # Looking up each usual letter case is much cheaper than lower-casing every value.
 MISSING_AS_WRITTEN = (
@@ -29,6 +30,7 @@ class Value:
     type: DataType
     thousands_mark: str = ","  # A point, in files that write a decimal comma.
     as_number: Column | None = None  # Of text, in the rows where the reader has that already.
+    inverted: bool = False  # Of a flag that is set to allow, and not to refuse.
 
     @property
     def is_text(self) -> bool:
@@ -109,7 +111,3 @@ def is_set(value: Value) -> Column:
     if value.is_number:
         return value.column != 0
     return F.when(text(value) != "0", ~one_of(word(value), FALSE + MISSING))
-
-
-def is_stated(value: Value) -> Column:
-    return F.coalesce(~one_of(F.lower(F.trim(value.column.cast("string"))), MISSING), F.lit(False))

@@ -13,13 +13,14 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest import profile as profiling
 from hyperlocal_spark.ingest.advice import config_lines, listed, shown
 from hyperlocal_spark.ingest.batches import Batch
+from hyperlocal_spark.ingest.fields import ColumnPath, dotted
 from hyperlocal_spark.ingest.keying import columns_to_key, key_rows
 from hyperlocal_spark.ingest.logs import find_logs, reading_logs
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.pipeline.requests import make_keying
 from hyperlocal_spark.settings import Settings
-from hyperlocal_spark.settings.logs import CONSENT_FIELDS, FIELDS
+from hyperlocal_spark.settings.logs import CONSENT_FIELDS, FIELDS, INVERTED
 
 SAMPLE_FILES = 24  # Of each source.
 SAMPLE_ROWS = 200_000
@@ -39,6 +40,7 @@ REMEDIES = {
     "private_ip": "Map ip to the device's public address, not a proxy's.",
     "unreadable_us_privacy": "Map us_privacy to strings such as 1YNN, or to [] if the column is something else.",
     "unreadable_gpp": "Map gpp to whole GPP strings, or to [] if the column is something else.",
+    "unreadable_consent": "Write regs and ext as JSON objects, or list them in logs.not_consent if they are not.",
     "outside_us": "Check the country mapping.",
 }
 PLACEHOLDER_SHARE, PLACEHOLDER_ROWS = 0.1, 100  # No person makes this much of an SSP's traffic.
@@ -114,7 +116,13 @@ def _by_ssp(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _describe(batch: Batch) -> Layout:
-    mapping = {field: listed(batch.seen_as(field)) for field in FIELDS if batch.seen_as(field)}
+    def marked(field: str, column: ColumnPath) -> ColumnPath:
+        return (INVERTED + dotted(column),) if batch.source.inverts(field, dotted(column)) else column
+
+    found = {field: [marked(field, column) for column in batch.seen_as(field)] for field in FIELDS}
+    mapping = {
+        field: listed(columns) for field, columns in (found | {"consent inside": batch.holders}).items() if columns
+    }
     return Layout(batch.name, batch.layout.format, mapping, listed(batch.unused()))
 
 
@@ -130,7 +138,7 @@ def _mapping_advice(batch: Batch) -> Iterator[str]:
     for field, names in batch.source.fields.items():
         if names and not batch.seen_as(field):
             yield f"No sampled row of {batch.name} has the column that is mapped to {field}. Check its spelling."
-    if not any(map(batch.seen_as, CONSENT_FIELDS)):
+    if not (batch.holders or any(map(batch.seen_as, CONSENT_FIELDS))):
         yield f"{batch.name} has no consent column. If it holds opt-outs, map lmt, us_privacy or gpp."
 
 

@@ -14,7 +14,9 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.settings.section import Section
 
 IP_FORMS = ("auto", "raw", "truncated", "hashed")
-CONSENT_FIELDS = ("lmt", "dnt", "coppa", "gdpr", "gpc", "us_privacy", "gpp")
+CONSENT_FLAGS = ("lmt", "dnt", "coppa", "gdpr", "gpc", "non_personalized")
+CONSENT_FIELDS = (*CONSENT_FLAGS, "atts", "allow_user_data_collection", "us_privacy", "gpp", "gpp_sid")
+INVERTED = "!"  # Before the name of a column that is set to allow, and not to refuse.
 FIELDS = (
     *("request_id", "ts", "ssp", "app", "nuid", "user_id", "ip", "connection_type"),
     *("lat", "lon", "geo_type", "accuracy", "lastfix", "country", "test"),
@@ -55,6 +57,7 @@ class Source(Section):
     columns: Names = ()  # By position, for files with no header.
     request: str | None = None  # Where an envelope keeps its BidRequest.
     fields: dict[str, Names] = Field(default_factory=dict)
+    not_consent: Names = ()  # Columns that only look like consent.
     time_unit: Literal["auto", "s", "ms", "us", "ns"] = "auto"
     time_pattern: str | None = None
     time_zone: str = "UTC"  # Of times that state none.
@@ -64,6 +67,18 @@ class Source(Section):
     ip_salt_file: str | None = None
     ip_salt_env: str | None = None
     ip_salt_position: Literal["before", "after"] = "before"
+
+    @property
+    def named(self) -> dict[str, list[str]]:
+        """The columns that `fields` names, inverted or not."""
+        return {field: [name.removeprefix(INVERTED) for name in names] for field, names in self.fields.items()}
+
+    def inverts(self, field: str, column: str) -> bool:
+        return INVERTED + column.strip().lower() in (name.strip().lower() for name in self.fields.get(field, ()))
+
+    def is_irrelevant(self, column: str) -> bool:
+        """Whether `not_consent` lists the column, or one that it is nested in."""
+        return f"{column.strip().lower()}.".startswith(tuple(f"{name.strip().lower()}." for name in self.not_consent))
 
     @field_serializer("placeholder_ids")
     def _without_ids(self, ids: Names) -> list[str]:
@@ -77,6 +92,8 @@ class Source(Section):
             if name not in FIELDS:
                 likely = get_close_matches(name.lower(), FIELDS, n=1) or FIELDS
                 raise ValueError(f"{name} is not a field. Use {', '.join(likely)}")
+            if name not in CONSENT_FLAGS and any(column.startswith(INVERTED) for column in fields[name]):
+                raise ValueError(f"{name} cannot be inverted. Put {INVERTED} only under {', '.join(CONSENT_FLAGS)}")
         return fields
 
     @field_validator("time_zone")

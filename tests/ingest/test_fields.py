@@ -33,7 +33,7 @@ def test_common_spellings_need_no_mapping(field, names):
 
 
 def test_look_alikes_are_left_alone():
-    assert mapped("user.geo.lat,gpp_sid,gdpr_consent,ccpa_applies,carrier,isp,server_ip") == {}
+    assert mapped("user.geo.lat,gdpr_consent,ccpa_applies,carrier,isp,server_ip") == {}
 
 
 def test_an_envelopes_own_address_is_not_the_devices():

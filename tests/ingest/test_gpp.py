@@ -1,3 +1,5 @@
+import json
+from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase, digits
 
 import pytest
@@ -8,30 +10,10 @@ from hyperlocal_spark.ingest.gpp import gpp_outcome
 from hyperlocal_spark.ingest.outcomes import Outcome
 
 ALPHABET = ascii_uppercase + ascii_lowercase + digits + "-_"
-# Each section's two-bit fields in order: o an opt-out, G precise location, and a dot for any other.
-FIELDS = {
-    7: "......ooo.......G..........",
-    8: "...oo..G............",
-    9: "...oo.......G....",
-    10: "...oo...........",
-    11: "....oo.......G....",
-    12: "...oo.......G......",
-    13: "...oo.......G.......",
-    14: "...oo.......G.......",
-    15: "...oo..........G.......",
-    16: "...oo.......G.....",
-    17: "...oo........G.........",
-    18: "....oo.......G....",
-    19: "...oo.......G.....",
-    20: "...oo.......G.......",
-    21: "...oo.......G...........",
-    22: "...oo.......G.....",
-    23: "...oo.......G.....",
-    24: ".....oo.",
-    25: ".....oo..",
-    26: ".....oo..",
-    27: ".....oo..",
-}
+# Written by IAB Tech Lab's encoder, @iabgpp/cmpapi 3.2.0. Each `refused` string sets one field or one item of one:
+# every notice, opt-out, child consent, secondary use, service-provider mode, GPC, and precise location at the place
+# that the specification gives it. The first `used` string allows all those and refuses every other sensitive category.
+REFERENCE = json.loads(Path(__file__).with_name("gpp_strings.json").read_text())
 
 
 def encode(bits):
@@ -75,13 +57,25 @@ def headed(section_id, version, *parts):
         ("DBABTA~1YYN", Outcome.OPT_OUT_GPP),
         ("DBACNYA~CPXxRfAPXxRfAAfKABENB-CgAAAAAAAAAAYgAAAAAAAA~1YYN", Outcome.OPT_OUT_GPP),
         ("DBAA", Outcome.USED),
-        (gpp({7: core([2] * 32, version=2)}), Outcome.USED),
-        (gpp({7: core([2] * 16 + [1] + [2] * 15, version=2)}), Outcome.OPT_OUT_GPP),
-        (gpp({7: headed(7, 3, core([2, 2] + [0] * 7), "Q")}), Outcome.USED),
+        ("DBABUw~BVoAAQABAA.QA", Outcome.OPT_OUT_GPP),  # Delaware refuses item 8, precise location.
+        ("DBABUw~BVoAAkABAA.QA", Outcome.USED),  # It allows item 8 and refuses item 9.
+        ("DBABLA~CVQqAAAAABBA.QA", Outcome.OPT_OUT_GPP),  # A child under 13
+        ("DBABBg~BUAAABRA.QA", Outcome.OPT_OUT_GPP),  # California, under 16
+        ("DBABLA~CAAAAAAAAABk.QA", Outcome.OPT_OUT_GPP),  # Service-provider mode
+        ("DBABLA~CKgAAAAAAABA.QA", Outcome.OPT_OUT_GPP),  # No notices
+        ("DBABLA~CVQqAAAAAAFA.QA", Outcome.OPT_OUT_GPP),  # Secondary use
+        ("DBABLA~CAAAAAAAAQA.QA", Outcome.USED),  # Version 2 in the short layout
+        (gpp({7: core([0] * 21 + [1, 0, 0, 1, 0, 0], version=2)}), Outcome.OPT_OUT_GPP),  # Its first child consent
+        (gpp({7: core([0] * 21 + [1, 0, 0, 1, 0, 0]) + "AA"}), Outcome.OPT_OUT_GPP),  # Padded to the long one's length
+        (gpp({7: core([0] * 27 + [1, 0, 1, 0, 0])}), Outcome.OPT_OUT_GPP),  # Version 1 in the long layout
+        (gpp({7: headed(7, 3, core([2, 2] + [1] * 7), "Q")}), Outcome.USED),
         (gpp({7: headed(7, 3, core([2, 1] + [0] * 7), "Q")}), Outcome.OPT_OUT_GPP),
-        (gpp({24: headed(24, 1, core([2] * 8), "Y")}), Outcome.OPT_OUT_GPP),
-        (gpp({25: headed(25, 1, core([2] * 9), encode("01" * 7 + "10"))}), Outcome.USED),
-        (gpp({25: core([2] * 9) + "." + encode("10" * 7 + "01")}), Outcome.OPT_OUT_GPP),
+        (gpp({7: headed(7, 3, core([1, 0] + [0] * 7), "Q")}), Outcome.OPT_OUT_GPP),
+        (gpp({24: headed(24, 1, core([2] + [0] * 7), "Q")}), Outcome.USED),
+        (gpp({24: headed(24, 1, core([2] + [0] * 7), "Y")}), Outcome.OPT_OUT_GPP),
+        (gpp({25: headed(25, 1, core([2] + [0] * 8), encode("01" * 7 + "10"))}), Outcome.USED),
+        (gpp({25: headed(25, 1, core([2] + [0] * 8), encode("10" * 7 + "01"))}), Outcome.OPT_OUT_GPP),
+        (gpp({7: core([3] + [0] * 26)}), Outcome.UNREADABLE_GPP),
         ("DBABL~BVQq", Outcome.UNREADABLE_GPP),
         ("DBABL", Outcome.UNREADABLE_GPP),
         ("BVQqAAAAAg", Outcome.UNREADABLE_GPP),
@@ -95,19 +89,17 @@ def test_a_string_has_its_outcome(text, outcome):
     assert gpp_outcome(text) == outcome
 
 
-@pytest.mark.parametrize("section_id", FIELDS)
-def test_only_an_opt_out_or_precise_location_refuses(section_id):
-    fields = FIELDS[section_id]
-    for position, meaning in enumerate(fields):
-        choices = [1 if at == position else 2 for at in range(len(fields))]
-        expected = Outcome.USED if meaning == "." else Outcome.OPT_OUT_GPP
-        assert gpp_outcome(gpp({section_id: core(choices)})) == expected
+@pytest.mark.parametrize("section", REFERENCE)
+def test_the_reference_encoders_strings_are_read_as_they_were_meant(section):
+    outcomes = {kind: set(map(gpp_outcome, strings.split())) for kind, strings in REFERENCE[section].items()}
+    assert outcomes == {"used": {Outcome.USED}, "refused": {Outcome.OPT_OUT_GPP}}
 
 
-@given(st.dictionaries(st.sampled_from(list(FIELDS)), st.booleans(), max_size=5))
-def test_any_one_section_can_opt_out(opts_out):
-    sections = {number: core([1 if refuses else 2] * len(FIELDS[number])) for number, refuses in opts_out.items()}
-    assert gpp_outcome(gpp(sections)) == (Outcome.OPT_OUT_GPP if any(opts_out.values()) else Outcome.USED)
+@given(st.dictionaries(st.integers(7, 27), st.sampled_from(["used", "refused"]), max_size=5))
+def test_any_one_section_can_opt_out(kinds):
+    by_id = dict(enumerate(REFERENCE.values(), start=7))
+    sections = {number: by_id[number][kind].split()[0].split("~")[1] for number, kind in kinds.items()}
+    assert gpp_outcome(gpp(sections)) == (Outcome.OPT_OUT_GPP if "refused" in kinds.values() else Outcome.USED)
 
 
 @given(st.sampled_from(["", "DB", "DBABL~", "DBABL~H"]), st.text(ALPHABET + "~. é", max_size=40))

@@ -133,6 +133,17 @@ def test_a_csv_row_that_slid_is_malformed_and_carries_nothing(spark, whole_plans
     assert IP not in read_logs(spark, str(path), DAY, Settings())._jdf.queryExecution().toString()
 
 
+def test_a_line_of_600_mb_is_counted_and_never_held_whole(spark, tmp_path):
+    path, rows = tmp_path / "bids.jsonl", json_lines(*[FLAT] * 5).encode()
+    with path.open("wb") as file:
+        file.write(rows)
+        file.seek(600 << 20)  # A hole, which reads as zeros and takes no disk.
+        file.write(b"\n" + rows)
+    assert outcomes(read(spark, path)) == {"used": 10, "too_long": 1}
+    [batch] = find_logs(spark, str(path), DAY, Settings()).batches
+    assert batch.rows.selectExpr(f"max(octet_length({batch.rows.columns[0]}))").first()[0] < 150 << 20
+
+
 def test_a_point_groups_thousands_beside_decimal_commas(spark, tmp_path):
     path = write(tmp_path / "bids.csv", f"ts;ip;lat;lon;accuracy;lastfix\n1790856000;{IP};40,5;-74,25;6,500;1.200\n")
     assert [(row["accuracy"], row["lastfix"]) for row in read(spark, path)] == [(6.5, 1200)]
@@ -173,6 +184,7 @@ def test_a_file_that_is_cut_short_fails_by_name(spark, tmp_path, name, lost):
         ("a.json", json.dumps(FLAT) * 2, "not one object to a line"),
         ("a.parquet", b"PAR1" + IP.encode(), "a.parquet: it is cut short"),
         ("a.csv", "x" * 3_000_000, "over the limit of 1 MB"),
+        ("a.jsonl.gz", '{"ts":1,"x":"' + "x" * 3_000_000, "over the limit of 1 MB"),
         ("a.csv", "\n\n", "are empty"),
         ("_hidden.csv", ROW, "no log files"),
     ],
@@ -196,6 +208,8 @@ def published_outcome(request):
     ]
     privacy = [str(part["us_privacy"]).upper() for part in regs if part.get("us_privacy")]
 
+    atts = (device.get("ext") or {}).get("atts")
+
     def is_set(name, *parts):
         return any(part.get(name) not in (None, 0, "0", "") for part in parts)
 
@@ -206,6 +220,7 @@ def published_outcome(request):
         Outcome.OPT_OUT_COPPA: is_set("coppa", *regs),
         Outcome.OPT_OUT_GDPR: is_set("gdpr", *regs),
         Outcome.OPT_OUT_GPC: is_set("gpc", *regs),
+        Outcome.OPT_OUT_ATTS: atts in (0, 1, 2),
         Outcome.OPT_OUT_ZERO_ID: set(device.get("ifa") or "") - {"-"} == {"0"},
         Outcome.OPT_OUT_US_PRIVACY: any(letters[2:3] == "Y" for letters in privacy),
         Outcome.UNREADABLE_US_PRIVACY: any(len(letters) != 4 or letters[0] != "1" for letters in privacy),

@@ -1,6 +1,7 @@
 """One day of flat rows, each stating one fact, screened in one pass."""
 
 import hashlib
+from base64 import b64encode
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -18,6 +19,23 @@ DAY = date(2026, 10, 1)
 NOON = datetime(2026, 10, 1, 12, tzinfo=UTC)
 ZEROS = "00000000-0000-0000-0000-000000000000"
 USUAL = {"ts": "2026-10-01T12:00:00Z", "ssp": "alpha", "nuid": "phone", "ip": "8.8.8.8"}
+ENCODED_ZEROS = (
+    *(
+        f"{{{ZEROS}}}",
+        f"urn:uuid:{ZEROS}",
+        f'{{"string":"{ZEROS}"}}',
+        "0x" + "0" * 32,
+        "\0" * 16,
+        "A" * 22 + "==",
+        "A" * 22,
+    ),
+    *(
+        hashlib.sha256(ZEROS.encode()).hexdigest(),
+        hashlib.md5(b"0" * 32).hexdigest(),
+        hashlib.sha1(bytes(16)).hexdigest(),
+    ),
+    b64encode(hashlib.md5(ZEROS.encode()).digest()).decode(),
+)
 
 OUTCOMES = [
     ({}, Outcome.USED),
@@ -39,6 +57,8 @@ OUTCOMES = [
     ({"nuid": ZEROS}, Outcome.OPT_OUT_ZERO_ID),
     ({"nuid": "0" * 32}, Outcome.OPT_OUT_ZERO_ID),
     ({"nuid": hashlib.sha1(ZEROS.encode()).hexdigest().upper()}, Outcome.OPT_OUT_ZERO_ID),
+    *(({"nuid": nuid}, Outcome.OPT_OUT_ZERO_ID) for nuid in ENCODED_ZEROS),
+    ({"nuid": "{00000000-0000-0000-0000-00000000000a}"}, Outcome.USED),
     ({"nuid": ZEROS[:-1] + "1"}, Outcome.USED),
     *(({"us_privacy": letters}, Outcome.OPT_OUT_US_PRIVACY) for letters in ("1YYN", "1nyn", " 1-Y- ")),
     ({"us_privacy": "1ynn"}, Outcome.USED),
@@ -114,10 +134,25 @@ def test_an_id_is_one_device_everywhere_but_a_user_id_only_within_its_ssp(spark)
     assert len({phone, user, other_user, None}) == 4
 
 
+def test_a_zero_id_leaves_the_device_to_the_user_id_and_an_earlier_rule_hides_no_opt_out(spark):
+    changes = [{"nuid": None, "user_id": "u"}, {"nuid": ZEROS, "user_id": "u", "test": "1"}]
+    user, zeroed = screened(flat(spark, changes))
+    assert user["device"] == zeroed["device"]
+    assert (user["opted_out"], zeroed["opted_out"], zeroed["outcome"]) == (False, True, Outcome.TEST)
+
+
 def test_silence_can_be_made_an_opt_out(spark):
-    changes = [{}, {"coppa": "0", "us_privacy": "1---"}, {"lmt": "0"}, {"us_privacy": "1YNN"}, {"gpp": "DBAA"}]
-    outcomes = [row["outcome"] for row in screened(flat(spark, changes), "consent.require_signal=true")]
-    assert outcomes == [Outcome.NO_CONSENT_SIGNAL] * 2 + [Outcome.USED] * 3
+    tcf = "DBABMA~CPXxRfAPXxRfAAfKABENB-CgAAAAAAAAAAYgAAAAAAAA"
+    silent = [{}, {"coppa": "0", "us_privacy": "1---"}, *({"gpp": gpp} for gpp in ("DBAA", "DBABTA~1---", tcf))]
+    stated = [
+        {"lmt": "0"},
+        {"atts": "3"},
+        {"us_privacy": "1YNN"},
+        {"gpp": "DBABTA~1YNN"},
+        {"gpp": "DBABLA~CAAAAAAAAQA.QA"},
+    ]
+    outcomes = [row["outcome"] for row in screened(flat(spark, silent + stated), "consent.require_signal=true")]
+    assert outcomes == [Outcome.NO_CONSENT_SIGNAL] * len(silent) + [Outcome.USED] * len(stated)
 
 
 def test_typed_and_nested_columns_are_read_in_any_session_zone(spark):
