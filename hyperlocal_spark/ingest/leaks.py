@@ -53,7 +53,9 @@ def leaking(values: pl.Series) -> str | None:
         return None
     if isinstance(values.dtype, pl.Struct):
         parts = values.struct.unnest().get_columns()
-        keys = values.struct["key"].drop_nulls().unique().cast(pl.String) if _is_map_entry(values.dtype) else []
+        keys: Iterable[str] = (
+            values.struct["key"].drop_nulls().unique().cast(pl.String) if _is_map_entry(values.dtype) else []
+        )
         return leaking_name([*values.struct.fields, *keys]) or next(filter(None, map(leaking, parts)), None)
     if values.dtype.is_nested():
         return leaking(_elements(values))
