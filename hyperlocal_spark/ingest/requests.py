@@ -128,5 +128,5 @@ def _group_key(grouping: Grouping, placeholders: tuple[int, ...]) -> pl.Expr:
 def _recount(rows: pl.DataFrame, names: dict[int, str], placeholders: tuple[int, ...]) -> pl.DataFrame:
     """The rows that were first counted as used. Some are silenced now, and a placeholder is no id."""
     today = rows.filter(pl.col("outcome").is_in([Outcome.USED, Outcome.OPT_OUT_DEVICE]))
-    ssp = pl.col("ssp_id").replace_strict(names, return_dtype=pl.String)
+    ssp = pl.col("ssp_id").replace_strict(names).cast(pl.String)
     return profiling.count_rows(today.with_columns(pl.when(~is_anonymous(placeholders)).then("device"), ssp=ssp))
