@@ -9,11 +9,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
+from hyperlocal_spark import parcels
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.inference.answers import AREA, GEOID, NodeNamer, answer_from_lookup
 from hyperlocal_spark.inference.day_answers import BY_IP, Judged, answer_day, pose
 from hyperlocal_spark.ingest.device_days import DeviceDays, RowStep, read_device_days
 from hyperlocal_spark.ingest.keying import NOT_OF_THE_DAY, OF_THE_DAY, Keying, columns_to_key
+from hyperlocal_spark.ingest.leaks import leaking, refusal
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import Profile, mark_truncated
@@ -22,6 +24,7 @@ from hyperlocal_spark.keys import Key
 from hyperlocal_spark.parcels import Pending, Shipment
 from hyperlocal_spark.pipeline.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.pipeline.requests import make_keying, working_on
+from hyperlocal_spark.pipeline.sensitive import add_places
 from hyperlocal_spark.pipeline.whole_day import read_whole_day, with_neighbours
 from hyperlocal_spark.progress import log, stage
 from hyperlocal_spark.settings import Settings
@@ -57,7 +60,9 @@ def enrich_day(
     """One row for each of the day's log rows, and their schema. A row that the run could not use has no answer."""
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
     record = _day_of_lookup(warehouse, day) if lookup_only else warehouse.day(day)
-    kept, keying = _working_names(keep), make_keying(key, settings, warehouse)
+    kept = _working_names(keep)
+    add_places(warehouse, settings)
+    keying = make_keying(key, settings, warehouse)
     if lookup_only:
         lookup = warehouse.read(spark, tables.LOOKUP, record.day).where(F.col("expires") > day)
         read = _read(logs, day, keying, kept, with_quality=False)
@@ -121,19 +126,25 @@ def _judged(spark: SparkSession, warehouse: Warehouse, record: DayRecord) -> Jud
 
 
 def _read(logs: LogFiles, day: date, keying: Keying, kept: Mapping[str, str], with_quality: bool) -> DeviceDays:
+    def find_leaks(rows: pl.DataFrame) -> Iterator[Shipment]:
+        found = [(name, what) for alias, name in kept.items() if (what := leaking(rows[alias]))]
+        yield Shipment("leaks", pl.DataFrame(found, {"name": pl.String, "what": pl.String}, orient="row"))
+
     def read_files(files: LogFiles) -> DeviceDays:
         carried = (named(name).alias(alias) for alias, name in kept.items())
         columns = files.read(list(kept.values())).select(
             *columns_to_key(day, with_quality), "request_id", "ts", *carried
         )
         return read_device_days(
-            columns, day, keying, files.settings, files.estimated_rows, lambda rows: rows.filter(OF_THE_DAY)
+            columns, day, keying, files.settings, files.estimated_rows, lambda rows: rows.filter(OF_THE_DAY), find_leaks
         )
 
     read = read_whole_day(logs, read_files)
     tallies = read.profile.tallies
     if tallies.filter(OF_THE_DAY).is_empty():
         raise InputError(f"The logs hold no rows for {day} in UTC. Check --date; `hyperlocal check` shows their times.")
+    if kept and (leaks := parcels.collect(read.surveyed, "leaks")["leaks"].rows()):
+        raise refusal(*min(leaks))
     if timeless := tallies.filter(pl.col("outcome").is_between(Outcome.TOO_LONG, Outcome.NO_TIME))["requests"].sum():
         log.warning("%s rows are left out: they are malformed, or have no readable time.", f"{timeless:,}")
     return read

@@ -12,7 +12,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
 from hyperlocal_spark import parcels, storage
@@ -51,7 +50,7 @@ def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, 
     """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole."""
     files, folder = storage.locate(out)
     earlier = _our_files(out)
-    columns = to_arrow_schema(schema, timezone="UTC", prefers_large_types=True)
+    columns = parcels.arrow_schema_of(schema, prefers_large_types=True)
 
     def write(rows: pl.DataFrame) -> pl.DataFrame:
         name = f"part-{uuid.uuid4().hex}"  # Each attempt at a task has its own, and Spark reports only one.

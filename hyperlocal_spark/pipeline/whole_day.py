@@ -30,4 +30,4 @@ def with_neighbours(logs: LogFiles) -> LogFiles:
     """The same logs, and the folders of the days before and after."""
     settings = logs.settings
     wider = settings.model_copy(update={"logs": settings.logs.model_copy(update={"neighbouring_days": True})})
-    return find_logs(logs.batches[0].rows.sparkSession, logs.batches[-1].source.path, logs.day, wider)
+    return find_logs(logs.batches[0].rows.sparkSession, logs.path, logs.day, wider)

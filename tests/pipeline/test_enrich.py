@@ -174,6 +174,13 @@ def test_folders_that_follow_a_local_day_lose_no_row(hyperlocal, enrich, folder,
     assert sorted(map(int, written()["request_id"])) == list(range(24))
 
 
+def test_one_address_far_down_a_kept_column_refuses_it(enrich, tmp_path):
+    bids = [bid("a", "23.0.0.1", n, day=NEXT, app="chess" if n < 5000 else "23.4.5.6") for n in range(5001)]
+    code, _, message = enrich("--lookup-only", "--keep", "app", day=NEXT, logs=save_logs(tmp_path / "logs", bids))
+    assert (code, list(tmp_path.glob("out/**/part-*"))) == (2, [])
+    assert ("--keep app" in message, "23.4.5.6" in message) == (True, False)
+
+
 def test_junk_ssp_names_on_unused_rows_stop_no_run_and_are_all_counted(spark, key):
     logs = spark.createDataFrame(as_table([*at_home("a", 0), *JUNK]))
     with api.releasing_caches():
