@@ -105,6 +105,13 @@ def test_its_other_requests_are_counted_as_opt_out_device(folder):
     assert funnel["requests"].sum() == len(ROWS)
 
 
+def test_evaluate_leaves_them_out_too(hyperlocal, folder, tmp_path):
+    arguments = ("--date", DAY, "--logs", folder / "logs", "--warehouse", folder / "w", "--out", tmp_path)
+    assert hyperlocal("evaluate", *arguments, "--set", *OVERRIDES, "--set", "evaluation.min_cell=1")[0] == 0
+    (funnel,) = tmp_path.rglob("funnel.csv")
+    assert pl.read_csv(funnel).filter(outcome="opt_out_device")["requests"].to_list() == [7]
+
+
 @pytest.mark.parametrize("case", WITHOUT_CONSENT)
 def test_a_row_without_consent_has_no_answer_and_no_kept_column(answers, case):
     assert answers[case] == {(None, None, None)}
