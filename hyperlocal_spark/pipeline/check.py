@@ -16,6 +16,7 @@ from hyperlocal_spark.ingest.batches import Batch
 from hyperlocal_spark.ingest.fields import ColumnPath, dotted
 from hyperlocal_spark.ingest.keying import columns_to_key, key_rows
 from hyperlocal_spark.ingest.logs import find_logs, reading_logs
+from hyperlocal_spark.ingest.opt_outs import list_opt_outs, silence
 from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.keys import Key
 from hyperlocal_spark.pipeline.requests import make_keying
@@ -72,14 +73,18 @@ def check_logs(spark: SparkSession, path: str | None, day: date | None, settings
     if not sample.num_rows:
         raise InputError("The logs hold no rows. Check --logs and --date.")
     rows = key_rows(sample, keying)
-    profile = profiling.read_profile(
-        {part.name: part.rows for part in profiling.tally(rows, settings.graph.max_device_requests)}
-    )
+    rows = silence(rows, list_opt_outs(rows), _profile(rows, settings).placeholders)
+    profile = _profile(rows, settings)
     ssps = _by_ssp(profiling.mark_truncated(rows.with_columns(hashed=pl.col("version") == 0), profile.truncating))
     funnel = profiling.funnel(profile.tallies, needs_device_id=settings.inference.method != "robust")
     advice = [line for batch in logs.batches for line in _mapping_advice(batch)]
     advice += _traffic_advice(ssps, funnel, declares_hash=keying.upstream_hash is not None)
     return Findings(list(map(_describe, logs.batches)), ssps, funnel, list(dict.fromkeys(advice)))
+
+
+def _profile(rows: pl.DataFrame, settings: Settings) -> profiling.Profile:
+    tallies = profiling.tally(rows, settings.graph.max_device_requests)
+    return profiling.read_profile({part.name: part.rows for part in tallies})
 
 
 def _first_rows(rows: DataFrame) -> pa.Table:
@@ -100,13 +105,14 @@ def _first_rows(rows: DataFrame) -> pa.Table:
 def _by_ssp(rows: pl.DataFrame) -> pl.DataFrame:
     used = pl.col("outcome") == Outcome.USED
     ts = pl.col("ts").dt.convert_time_zone("UTC")
-    devices = pl.col("device").filter(used).drop_nulls()
+    # A placeholder that the sample is too small to show is silenced by the first of its people to opt out.
+    devices = pl.col("device").filter(used | (pl.col("outcome") == Outcome.OPT_OUT_DEVICE)).drop_nulls()
     totals = rows.group_by("ssp").agg(
         rows=pl.len(),
         used=used.sum(),
         first=ts.min(),
         last=ts.max(),
-        ids=devices.len(),
+        ids=pl.col("device").filter(used).count(),
         truncated=pl.col("truncated").filter(used).sum(),
         hashed=pl.col("hashed").filter(used).sum(),
         fixes=pl.col("lat").filter(used).count(),

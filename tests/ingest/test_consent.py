@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from datetime import date
+from pathlib import Path
 
 import pytest
 
@@ -99,6 +100,13 @@ def outcomes(screened):
 def test_consent_in_any_shape_is_read_or_drops_the_row(spark, tmp_path, name):
     rows, expected = zip(*FILES[name], strict=True)
     assert outcomes(read_logs(spark, save(tmp_path / name, rows), DAY, Settings())) == list(expected)
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("opt_outs").iterdir()), ids=lambda path: path.name)
+def test_four_of_twelve_rows_opt_out_as_pipelines_write_them(spark, path):
+    found = outcomes(read_logs(spark, str(path), DAY, Settings()))
+    assert (found[:8], found[10:]) == (["used"] * 8, ["opt_out_us_privacy"] * 2)
+    assert found[8:10] == ["opt_out_atts" if "atts" in path.name else "opt_out_lmt"] * 2
 
 
 def test_a_shape_that_the_sample_lacks_drops_the_row_and_its_opt_out_counts(spark, tmp_path):

@@ -36,6 +36,14 @@ def test_check_reports_each_ssp_and_what_to_map(spark, hyperlocal, monkeypatch, 
     assert (code, "full: 10 other_day" in out) == (0, True)
 
 
+def test_check_counts_the_other_requests_of_a_device_that_opts_out(spark, hyperlocal, tmp_path):
+    rows = [("alpha", "phone", 1), ("beta", "phone", 0), ("beta", "tablet", 0)]
+    lines = [f"1790856000,81.2.69.160,{ssp},{device},{lmt}" for ssp, device, lmt in rows]
+    (tmp_path / "bids.csv").write_text("\n".join(["ts,ip,ssp,ifa,lmt", *lines]))
+    _, out, _ = hyperlocal("check", "--logs", tmp_path)
+    assert "beta: 1 opt_out_device\n" in out
+
+
 def test_check_refuses_what_run_would(spark, hyperlocal, tmp_path):
     code, out, err = hyperlocal("check", "--logs", tmp_path / "missing")
     assert (code, out) == (2, "")
