@@ -54,5 +54,6 @@ def test_published_bid_requests_are_all_accounted_for(spark, hyperlocal, public_
     requests = map(json.loads, (public_data / "openrtb/bid_requests.jsonl").read_text().splitlines())
     (tmp_path / "bids.jsonl").write_text("".join(json.dumps(one | {"ts": 1790856000}) + "\n" for one in requests))
     _, out, _ = hyperlocal("check", "--logs", tmp_path)
-    assert re.search("unknown +233 +89 ", out)
+    used, silenced = (int(re.search(count, out)[1]) for count in (r"unknown +233 +(\d+) ", r"(\d+) opt_out_device"))
+    assert used + silenced == 89
     assert "4 unreadable_gpp, 9 no_ip, 6 bad_ip, 38 private_ip" in out
