@@ -69,7 +69,7 @@ def forget(
         trace = Trace()
         if devices:
             with stage("Tracing the devices through the logs"):
-                trace = _trace(devices, logs, days or _remembered_days(warehouse, settings), key, settings)
+                trace = _trace(devices, logs, days or _remembered_days(warehouse, settings), warehouse, key, settings)
         with stage("Erasing"):
             prefixes = _erase_lone_prefixes(writer, ip_keys | trace.ip_keys)
             erased = erase(writer, key.fingerprint, ip_keys, trace.device_keys, trace.ip_keys)
@@ -121,7 +121,9 @@ def _remembered_days(warehouse: Warehouse, settings: Settings) -> list[date]:
     ]
 
 
-def _trace(devices: Sequence[str], logs: str | None, days: Sequence[date], key: Key, settings: Settings) -> Trace:
+def _trace(
+    devices: Sequence[str], logs: str | None, days: Sequence[date], warehouse: Warehouse, key: Key, settings: Settings
+) -> Trace:
     from pyspark.sql import DataFrame
     from pyspark.sql import functions as F
 
@@ -140,9 +142,15 @@ def _trace(devices: Sequence[str], logs: str | None, days: Sequence[date], key: 
     if not days:
         return Trace(device_keys)
 
+    # Folders that hold other days' rows do not follow the UTC day, and the first and last day then reach beyond them.
+    mixed = any(record.details.get("outcomes", {}).get("other_day") for record in warehouse.days())
+    wider = settings.model_copy(update={"logs": settings.logs.model_copy(update={"neighbouring_days": True})})
+
     def sightings(day: date) -> DataFrame:
         try:
-            return read_logs(spark, logs, day, settings).select("device", "ip", "ip_form")
+            return read_logs(spark, logs, day, wider if mixed and day in (days[0], days[-1]) else settings).select(
+                "device", "ip", "ip_form"
+            )
         except InputError as error:
             raise InputError(f"{error} To trace only the days that still have logs, give --date FIRST..LAST.") from None
 

@@ -105,7 +105,9 @@ def test_places_add_up_until_they_are_replaced(warehouse, hyperlocal, tmp_path):
 def where(spark, warehouse, tmp_path):
     for day in (DAY, NEXT):
         cells = {PATIENT: CLINIC, RESIDENT: SHELTER, VISITOR: HOUSE}
-        bids = [bid(ip[5] * 8, ip, second, inside(*cell), day) for ip, cell in cells.items() for second in (100, 110)]
+        bids = [
+            bid(f"phone {cell}", ip, second, inside(*cell), day) for ip, cell in cells.items() for second in (100, 110)
+        ]
         save_logs(tmp_path / f"logs/{day}", bids)
     return "--logs", tmp_path / "logs/{date}", "--warehouse", warehouse.uri
 
@@ -119,10 +121,16 @@ def remembered(warehouse, day):
 def test_places_given_once_hold_for_enrich_and_later_runs_with_no_setting(warehouse, hyperlocal, where, tmp_path):
     hyperlocal("run", "--date", DAY, *where, save_places(tmp_path / "places.parquet", CLINIC))
     (tmp_path / "places.parquet").unlink()
-    assert hyperlocal("enrich", "--date", DAY, *where, "--out", tmp_path / "enriched")[0] == 0
-    assert set(pq.read_table(tmp_path / "enriched")["geoid"].to_pylist()) == {None, geoid(*SHELTER), geoid(*HOUSE)}
+
+    def enriched(*options):
+        code, _, error = hyperlocal("enrich", "--date", DAY, *where, "--out", tmp_path / "enriched", *options)
+        assert code == 0, error
+        return set(pq.read_table(tmp_path / "enriched")["geoid"].to_pylist())
+
+    assert enriched() == {None, geoid(*SHELTER), geoid(*HOUSE)}
+    assert enriched(save_places(tmp_path / "more.parquet", SHELTER)) == {None, geoid(*HOUSE)}
     hyperlocal("run", "--date", NEXT, *where)
-    assert remembered(warehouse, NEXT) == {RESIDENT, VISITOR}
+    assert remembered(warehouse, NEXT) == {VISITOR}
 
 
 def test_a_changed_file_is_not_already_published(warehouse, hyperlocal, where, tmp_path):

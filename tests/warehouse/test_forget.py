@@ -7,6 +7,7 @@ import pytest
 from hyperlocal_spark.lookup import Lookup, describe_keying
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.warehouse import Warehouse, tables
+from tests.bids import bid, save_logs
 from tests.warehouse.invented import (
     CARRIER,
     HOME,
@@ -155,3 +156,11 @@ def test_a_prefix_stops_answering_once_no_other_address_places_it(warehouse, hyp
 def test_the_summary_counts_only_what_it_barred(warehouse, hyperlocal):
     out = hyperlocal("forget", HOME, "192.168.0.1", "--warehouse", warehouse.uri)[1]
     assert f"Barred from later runs: IPs {len(warehouse.forgotten().ip_keys)}, devices 0." in out
+
+
+def test_a_device_is_traced_into_the_folder_that_holds_the_days_first_hours(spark, warehouse, hyperlocal, tmp_path):
+    save_logs(tmp_path / "logs/2026-09-30", [bid("leaver", HOME, 60, day=october(1))])
+    save_logs(tmp_path / "logs/2026-10-01", [bid("other", OFFICE, 60, day=october(2))])
+    publish(warehouse, result(1, details={"outcomes": {"used": 1, "other_day": 1}}))
+    hyperlocal("forget", "--device", "leaver", "--logs", tmp_path / "logs/{date}", "--warehouse", warehouse.uri)
+    assert holders(warehouse, KEY.of_text(HOME)) == set()
