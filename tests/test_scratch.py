@@ -13,12 +13,28 @@ open(f"{folder}/fixes", "w").close()
 print(folder, flush=True)
 sys.stdin.read()
 """
+SPARK = """
+import sys
+from hyperlocal_spark.session import start_spark
+start_spark({"spark.local.dir": sys.argv[1], "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"})
+print(flush=True)
+sys.stdin.read()
+"""
 
 
-def test_sparks_blocks_are_in_a_folder_that_only_the_user_can_open(spark):
-    manager = spark.sparkContext._jsc.sc().env().blockManager().diskBlockManager()
-    blocks = Path(manager.localDirs()[0].getPath())
-    assert any(stat.S_IMODE(folder.stat().st_mode) == 0o700 for folder in (blocks, blocks.parent))
+def test_sparks_files_are_private_and_a_killed_sparks_go_with_the_next(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "SPARK_LOCAL_DIRS"}
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    killed = subprocess.Popen([sys.executable, "-c", SPARK, tmp_path], env=environment, **options)
+    killed.stdout.readline()
+    os.killpg(killed.pid, signal.SIGKILL)
+    killed.communicate()
+    left = {path: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
+    assert list(tmp_path.rglob("blockmgr-*"))
+
+    environment["SPARK_LOCAL_DIRS"] = str(tmp_path)
+    subprocess.Popen([sys.executable, "-c", SPARK, tmp_path / "unused"], env=environment, **options).communicate()
+    assert (set(left.values()), [path for path in left if path.exists()]) == ({0o700}, [])
 
 
 def test_a_killed_runs_folder_goes_with_the_next_and_a_live_ones_stays(tmp_path):
