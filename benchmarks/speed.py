@@ -16,7 +16,7 @@ from pathlib import Path
 import inputs
 from inputs import BOUNDARIES, DENSE, FIRST, HERE, HOT_IP, SECOND
 
-from hyperlocal_spark.jars import fetch_jars
+from hyperlocal_spark.runtime.jars import fetch_jars
 from hyperlocal_spark.warehouse import Warehouse
 
 HYPERLOCAL = [str(Path(sys.executable).with_name("hyperlocal"))]

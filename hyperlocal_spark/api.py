@@ -7,20 +7,20 @@ from pathlib import Path
 from graphframes import GraphFrame
 from pyspark.sql import DataFrame, SparkSession
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import releasing_caches
 from hyperlocal_spark.errors import DayHeld, InputError
 from hyperlocal_spark.geography import assign
 from hyperlocal_spark.geography.boundaries import read_boundaries
 from hyperlocal_spark.graph import paper
+from hyperlocal_spark.identity.keys import Key, load_key
 from hyperlocal_spark.inference import wvrn
 from hyperlocal_spark.ingest.logs import find_logs, screen_logs
 from hyperlocal_spark.ingest.profile import funnel
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
-from hyperlocal_spark.keys import Key, load_key
 from hyperlocal_spark.pipeline import enrich, run
 from hyperlocal_spark.pipeline.requests import locate, make_keying
-from hyperlocal_spark.session import start_spark
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import releasing_caches
+from hyperlocal_spark.runtime.session import start_spark
 from hyperlocal_spark.settings import Settings, load_settings
 from hyperlocal_spark.warehouse import DayRecord, Warehouse, tables
 

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.progress import log
+from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.runtime.progress import log
 from hyperlocal_spark.settings.logs import UpstreamHash
 
 SCHEMA_VERSION = 1

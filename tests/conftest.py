@@ -5,9 +5,9 @@ import pytest
 from hypothesis import settings
 
 from hyperlocal_spark.cli import main
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.pipeline.demo import SMALL_JVM
-from hyperlocal_spark.session import start_spark
+from hyperlocal_spark.runtime.session import start_spark
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

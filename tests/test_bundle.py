@@ -1,5 +1,5 @@
-from hyperlocal_spark.jars import pinned_jars
 from hyperlocal_spark.pipeline.environment import needed_distributions
+from hyperlocal_spark.runtime.jars import pinned_jars
 
 
 def test_a_bundle_takes_what_the_job_imports_and_leaves_spark_and_the_test_tools():

@@ -4,7 +4,7 @@ import pyspark
 import pytest
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.jars import fetch_jars, find_java, pinned_jars
+from hyperlocal_spark.runtime.jars import fetch_jars, find_java, pinned_jars
 
 
 def test_jars_in_a_given_folder_are_checked_and_need_no_network(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.keys import Key, load_key
+from hyperlocal_spark.identity.keys import Key, load_key
 
 
 @given(st.binary(min_size=1, max_size=200), st.lists(st.binary(max_size=200), max_size=5))

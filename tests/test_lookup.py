@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.addresses import address_keys
 from hyperlocal_spark.lookup import Answer, Keyer, Lookup, describe_keying
+from hyperlocal_spark.serving.export import export_lookup
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.warehouse import Warehouse
-from hyperlocal_spark.warehouse.export import export_lookup
 from tests.warehouse.invented import CARRIER, HOME, KEY, LARGE, NETWORK, SMALL, answer, october, publish, result
 
 SALTED = UpstreamHash("sha1", b"pepper", "after")
@@ -115,7 +115,7 @@ def test_any_damage_gives_the_one_error(exported, part):
 
 
 def test_a_manifest_that_lists_its_files_out_of_order_is_damaged(exported, monkeypatch):
-    monkeypatch.setattr("hyperlocal_spark.warehouse.export.ROWS_PER_FILE", 5)
+    monkeypatch.setattr("hyperlocal_spark.serving.export.ROWS_PER_FILE", 5)
     path = next(exported([answer(f"24.0.0.{host}", SMALL) for host in range(20)]).glob("*/manifest.json"))
     path.write_bytes(having(files=json.loads(path.read_text())["files"][::-1])(path.read_bytes()))
     with pytest.raises(InputError, match="damaged"):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import beside
-from hyperlocal_spark.parcels import Shipment
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import beside
+from hyperlocal_spark.runtime.parcels import Shipment
 
 ROWS = st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.none() | st.text(), st.lists(st.integers(0, 9))))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 HOLDER = """
 import sys
-from hyperlocal_spark.scratch import private_local_dirs
+from hyperlocal_spark.runtime.scratch import private_local_dirs
 folder = private_local_dirs(sys.argv[1])
 open(f"{folder}/fixes", "w").close()
 print(folder, flush=True)

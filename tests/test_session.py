@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hyperlocal_spark.session import JVM_OPTIONS
+from hyperlocal_spark.runtime.session import JVM_OPTIONS
 
 CLUSTER_DEFAULTS = Path(__file__).parents[1] / "conf/spark-defaults.conf"
 

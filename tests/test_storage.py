@@ -3,8 +3,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.runtime import storage
 
 
 @pytest.fixture(autouse=True)

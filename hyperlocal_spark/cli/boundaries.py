@@ -73,7 +73,7 @@ def _configure(config: Path | None, overrides: list[str] | None) -> None:
 
     settings = load_settings(config, overrides or ())
 
-    from hyperlocal_spark.storage import use_spark_properties
+    from hyperlocal_spark.runtime.storage import use_spark_properties
 
     use_spark_properties(settings.spark)
 

@@ -27,8 +27,8 @@ def check(
     settings.logs.resolve(logs)
 
     from hyperlocal_spark.pipeline.check import check_logs
-    from hyperlocal_spark.progress import stage
-    from hyperlocal_spark.session import start_spark
+    from hyperlocal_spark.runtime.progress import stage
+    from hyperlocal_spark.runtime.session import start_spark
 
     with stage("Sampling the logs"):
         findings = check_logs(start_spark(settings.spark), logs, day, settings)
@@ -36,7 +36,7 @@ def check(
 
 
 def report(findings: Findings) -> Iterator[str]:
-    from hyperlocal_spark.ingest.advice import shown
+    from hyperlocal_spark.ingest.formats.advice import shown
 
     for layout in findings.layouts:
         yield f"Mapping of {layout.example} and files like it ({layout.format})"

@@ -31,8 +31,8 @@ def bundle(
 
     load_settings(config, overrides or ())
 
-    from hyperlocal_spark.destinations import require_undated
     from hyperlocal_spark.pipeline.bundle import build_bundle
+    from hyperlocal_spark.runtime.destinations import require_undated
 
     require_undated(out)
     properties = build_bundle(out, JOBS, spark, s3, installed_at)
@@ -49,7 +49,7 @@ def bundle(
 @app.command()
 def jars(spark: ForSpark = None, s3: WithS3 = False, config: Config = None, overrides: Overrides = None) -> None:
     """Fetch the jars, and print their paths for --jars."""
-    from hyperlocal_spark.jars import fetch_jars, pinned_jars
+    from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars
     from hyperlocal_spark.settings import load_settings
 
     load_settings(config, overrides or ())

@@ -78,7 +78,7 @@ def enrich(
     overrides: Overrides = None,
 ) -> None:
     """Give each of a day's log rows its block group."""
-    from hyperlocal_spark.destinations import out_folder
+    from hyperlocal_spark.runtime.destinations import out_folder
     from hyperlocal_spark.settings import load_settings
 
     settings, day = load_settings(config, overrides or ()), parse_day(date)

@@ -23,8 +23,8 @@ def demo(
     settings = load_settings(config, overrides or ())
 
     from hyperlocal_spark.cli.evaluate import summary
-    from hyperlocal_spark.destinations import require_undated
     from hyperlocal_spark.pipeline.demo import DAYS, run_demo
+    from hyperlocal_spark.runtime.destinations import require_undated
 
     require_undated(out)
     out = out.expanduser()

@@ -32,7 +32,7 @@ def evaluate(
     settings, day = load_settings(config, overrides or ()), parse_day(date)
     settings.logs.resolve(logs)
 
-    from hyperlocal_spark.destinations import out_folder
+    from hyperlocal_spark.runtime.destinations import out_folder
 
     out = out_folder(out, day, warehouse, settings, logs)
 

@@ -22,7 +22,7 @@ def explain(
     day = parse_day(date)
     source, settings = open_warehouse(warehouse, config, overrides)
 
-    from hyperlocal_spark.keys import load_key
+    from hyperlocal_spark.identity.keys import load_key
     from hyperlocal_spark.pipeline.explain import explain_ip
 
     print(explain_ip(ip, day, source, load_key(key_file), settings))

@@ -36,8 +36,8 @@ def export(
     source, settings = open_warehouse(warehouse, config, overrides)
 
     from hyperlocal_spark.pipeline.sensitive import add_places
-    from hyperlocal_spark.warehouse.coarsening import Coarsening
-    from hyperlocal_spark.warehouse.export import export_lookup
+    from hyperlocal_spark.serving.coarsening import Coarsening
+    from hyperlocal_spark.serving.export import export_lookup
 
     add_places(source, settings)
     rule = Coarsening(min_confidence, level.value, min_area_km2)

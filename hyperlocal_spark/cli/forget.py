@@ -39,7 +39,7 @@ def forget(
         raise InputError("There is nothing to forget. Give IPs, --device, --ips-from or --devices-from.")
     target, settings = open_warehouse(warehouse, config, overrides)
 
-    from hyperlocal_spark.keys import load_key
+    from hyperlocal_spark.identity.keys import load_key
     from hyperlocal_spark.pipeline import forget as pipeline
 
     traced_days = parse_days(days) if days else None

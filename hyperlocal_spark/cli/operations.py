@@ -19,7 +19,7 @@ def open_warehouse(uri: str, config: Path | None, overrides: list[str] | None) -
 
     settings = load_settings(config, overrides or ())
 
-    from hyperlocal_spark.storage import use_spark_properties
+    from hyperlocal_spark.runtime.storage import use_spark_properties
     from hyperlocal_spark.warehouse import Warehouse
 
     use_spark_properties(settings.spark)

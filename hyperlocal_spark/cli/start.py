@@ -5,9 +5,9 @@ from importlib import import_module
 
 from pyspark.sql import SparkSession
 
-from hyperlocal_spark.keys import Key, load_key
-from hyperlocal_spark.progress import stage
-from hyperlocal_spark.session import start_spark
+from hyperlocal_spark.identity.keys import Key, load_key
+from hyperlocal_spark.runtime.progress import stage
+from hyperlocal_spark.runtime.session import start_spark
 from hyperlocal_spark.settings import Settings
 
 SLOW_IMPORTS = ("pandas", "polars", "deltalake", "shapely", "pyogrio")  # None imports pyspark, which is in use.

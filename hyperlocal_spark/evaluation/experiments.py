@@ -7,7 +7,6 @@ from functools import partial
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.evaluation import leave_one_out, rivals, traits
 from hyperlocal_spark.evaluation.holdout import HoldOut, hide_fixes, pose_questions
 from hyperlocal_spark.evaluation.incumbent import GuessByIncumbent
@@ -21,7 +20,8 @@ from hyperlocal_spark.inference.robust.flow import History
 from hyperlocal_spark.ingest.keying import ssp_id
 from hyperlocal_spark.ingest.profile import funnel
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
 
 SMALL_CELLS = "(small cells)"

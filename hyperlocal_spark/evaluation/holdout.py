@@ -10,16 +10,16 @@ from datetime import date
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.inference.answers import NodeNamer
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust import fixes
 from hyperlocal_spark.inference.robust.flow import grade
 from hyperlocal_spark.inference.robust.links import RESOLD_MS
 from hyperlocal_spark.inference.robust.probes import IS_SURE, draw
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests, each_group, rewrite
-from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Shipment
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment
+from hyperlocal_spark.serving.answers import NodeNamer
 from hyperlocal_spark.settings import Settings
 
 FIX = ("lat", "lon", "geo_type", "accuracy", "lastfix")

@@ -8,16 +8,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.evaluation.rivals import INCUMBENT, Exam
 from hyperlocal_spark.ingest.addresses import address_keys
-from hyperlocal_spark.ingest.ip_tables import file_name
+from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name
+from hyperlocal_spark.ingest.ip_databases.ranges import NOT_FOUND, Ranges, load_ranges
 from hyperlocal_spark.ingest.keying import Keying
-from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import Profile
-from hyperlocal_spark.ingest.ranges import NOT_FOUND, Ranges, load_ranges
-from hyperlocal_spark.parcels import Shipment
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment
 
 GuessByIncumbent = Callable[[Exam], DataFrame]
 COLUMNS = {

@@ -11,12 +11,12 @@ from graphframes.lib import AggregateMessages as Message
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import cached
-from hyperlocal_spark.graph.places import LAT, LON, distance_m
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference import wvrn
 from hyperlocal_spark.inference.points import BY_POINT
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import cached
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
 
 KINDS = ("all", "mobile", "fixed")

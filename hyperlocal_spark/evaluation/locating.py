@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import beside
 from hyperlocal_spark.inference.points import BY_POINT, geoids_of, locate_points, name_points, unsettled
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import beside
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings.geography import Geography
 
 

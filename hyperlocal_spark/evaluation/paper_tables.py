@@ -9,8 +9,8 @@ from scipy.special import bdtr
 from hyperlocal_spark.evaluation.leave_one_out import IAT_LIMITS_S, KINDS, RADII_M, SLACKS_KM, WEIGHTS, Variant
 from hyperlocal_spark.evaluation.scores import pool_areas
 from hyperlocal_spark.evaluation.statistics import percent, unless_tiny, with_interval
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.parcels import Tables
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime.parcels import Tables
 
 FLAG, NUMBER, TEXT = pl.Boolean, pl.Int64, pl.String
 # What each table of counts is by. A day too small to have one gets it empty.

@@ -7,16 +7,16 @@ import polars as pl
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.evaluation.holdout import HoldOut
 from hyperlocal_spark.graph.paper import build_graph
-from hyperlocal_spark.inference.answers import NodeNamer
 from hyperlocal_spark.inference.points import BY_POINT
 from hyperlocal_spark.inference.robust.fixes import COARSE_M, grade_fixes
 from hyperlocal_spark.inference.robust.flow import grade
 from hyperlocal_spark.inference.wvrn import infer_positions
 from hyperlocal_spark.ingest.requests import Requests, each_chunk
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
+from hyperlocal_spark.serving.answers import NodeNamer
 from hyperlocal_spark.settings import Settings
 
 PAPER_METHODS = ("paper-min-iat", "paper-num-moves")

@@ -8,12 +8,12 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.evaluation.leave_one_out import KINDS, RADII_M, both_ways
 from hyperlocal_spark.graph.moves import find_moves
 from hyperlocal_spark.graph.nodes import classify_ips
 from hyperlocal_spark.ingest.requests import Requests, each_group
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 
 def count_traffic(sightings: DataFrame, min_iat_s: float, buckets: int) -> DataFrame:

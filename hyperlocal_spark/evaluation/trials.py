@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.evaluation.rivals import PREFIX_MAJORITY, TRUTH, Exam, majorities
-from hyperlocal_spark.graph.places import LAT, LON, distance_m
-from hyperlocal_spark.inference.answers import GEOID, answer_from_locations, answer_from_lookup
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference.robust import flow
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
+from hyperlocal_spark.serving.answers import GEOID, answer_from_locations, answer_from_lookup
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LOCATIONS
 

@@ -7,7 +7,7 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark.evaluation.report.rendering import Drawing, render
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.identity.keys import Key
 
 DAY = date(2026, 10, 2)
 WIFI, CELLULAR = 2, 6  # OpenRTB's connection types.

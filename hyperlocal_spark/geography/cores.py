@@ -14,7 +14,7 @@ import shapely
 from numpy.typing import NDArray
 
 from hyperlocal_spark.geography.grid import TILE_LEVEL, Ints, cell_at, cells_of, level_of, place_of
-from hyperlocal_spark.indexing import positions_in
+from hyperlocal_spark.runtime.indexing import positions_in
 
 SPLITS = 4  # A cell is halved so many times each way.
 SIDE = 1 << SPLITS

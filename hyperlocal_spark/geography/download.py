@@ -10,8 +10,8 @@ import requests
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.geoids import STATES
-from hyperlocal_spark.jars import cache_folder
-from hyperlocal_spark.progress import log
+from hyperlocal_spark.runtime.jars import cache_folder
+from hyperlocal_spark.runtime.progress import log
 
 BUREAU = "https://www2.census.gov/geo/tiger"
 ISLAND_AREAS = ("AS", "GU", "MP", "VI")  # Fetched only by name.

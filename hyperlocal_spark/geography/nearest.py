@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark.earth import RADIUS_M
+from hyperlocal_spark.geography.earth import RADIUS_M
 from hyperlocal_spark.geography.sedona import st
 from hyperlocal_spark.settings.geography import Geography
 

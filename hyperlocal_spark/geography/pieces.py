@@ -13,7 +13,7 @@ import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.geography.grid import MAX_LEVEL, OVERLAP_M, TILE_LEVEL, Ints, cell_at, cell_id, cells_of
 from hyperlocal_spark.geography.polygons import in_batches
 from hyperlocal_spark.geography.vector_files import Shapes

@@ -5,7 +5,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely.affinity import translate
 
-from hyperlocal_spark.earth import RADIUS_M, wrapped
+from hyperlocal_spark.geography.earth import RADIUS_M, wrapped
 from hyperlocal_spark.geography.vector_files import Shapes
 
 BATCH_VERTICES = 500_000

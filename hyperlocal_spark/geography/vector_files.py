@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from pyarrow.fs import FileSelector, FileType, LocalFileSystem, copy_files
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.scratch import scratch_folder
-from hyperlocal_spark.storage import locate
+from hyperlocal_spark.runtime.scratch import scratch_folder
+from hyperlocal_spark.runtime.storage import locate
 
 Shapes = NDArray[np.object_]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from hyperlocal_spark.indexing import time_order
+from hyperlocal_spark.runtime.indexing import time_order
 
 IAT_BOUNDS_S = (10, 60, 600, 3600, 21_600)  # `iat_counts` has the moves up to each of these, then the rest.
 

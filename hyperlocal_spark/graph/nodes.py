@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from hyperlocal_spark.graph.places import LAT, LON, distance_m, mean_positions
-from hyperlocal_spark.indexing import is_repeated, positions_in
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m, mean_positions
+from hyperlocal_spark.identity.keys import Key
+from hyperlocal_spark.runtime.indexing import is_repeated, positions_in
 
 
 def classify_ips(requests: pl.DataFrame, radius_m: float) -> pl.DataFrame:

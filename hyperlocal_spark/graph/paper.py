@@ -8,13 +8,13 @@ from graphframes import GraphFrame
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.graph.moves import find_moves, sum_moves
 from hyperlocal_spark.graph.nodes import mobile_node_ids, sight_nodes
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.ingest.requests import Requests, each_group
-from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Shipment, Tables, unpack
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment, Tables, unpack
 from hyperlocal_spark.settings.method import Graph
 
 # Vertices also have `frontier`, which marks known fixed IPs and both ends of each edge between the known and the

@@ -6,12 +6,12 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark.caching import cached
 from hyperlocal_spark.geography.assign import assign_block_groups
 from hyperlocal_spark.graph.paper import build_graph
 from hyperlocal_spark.inference.wvrn import infer_positions
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.runtime.caching import cached
+from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import EDGES, LOCATIONS, LOOKUP, NODES, Table
 

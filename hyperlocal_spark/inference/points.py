@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.geography.assign import assign_block_groups
+from hyperlocal_spark.geography.coordinates import LAT, LON
 from hyperlocal_spark.geography.cores import Cores
-from hyperlocal_spark.graph.places import LAT, LON
-from hyperlocal_spark.indexing import positions_in
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.indexing import positions_in
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings.geography import Geography
 from hyperlocal_spark.warehouse.tables import LEVELS
 

@@ -5,8 +5,8 @@ from graphframes.lib import AggregateMessages as Message
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import earth
-from hyperlocal_spark.caching import released_later
+from hyperlocal_spark.geography import earth
+from hyperlocal_spark.runtime.caching import released_later
 from hyperlocal_spark.settings.method import Inference
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import polars as pl
 import pyarrow.compute as pc
 
-from hyperlocal_spark.indexing import positions_in
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.identity.keys import Key
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.settings.logs import UpstreamHash
 
 OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"

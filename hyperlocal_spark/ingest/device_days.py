@@ -10,16 +10,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import beside
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest import profile as profiling
-from hyperlocal_spark.ingest.failures import reading_logs
+from hyperlocal_spark.ingest.formats.failures import reading_logs
 from hyperlocal_spark.ingest.keying import Keying, key_rows
 from hyperlocal_spark.ingest.opt_outs import list_opt_outs, silence
-from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import Profile
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import beside
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
 
 RowStep = Callable[[pl.DataFrame], Iterable[Shipment]]

@@ -7,9 +7,9 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, MapType, StringType, StructType
 
-from hyperlocal_spark.ingest.fields import spellings
-from hyperlocal_spark.ingest.jvm import one_of
-from hyperlocal_spark.ingest.values import MISSING, Value, text
+from hyperlocal_spark.ingest.formats.fields import spellings
+from hyperlocal_spark.ingest.screening.values import MISSING, Value, text
+from hyperlocal_spark.runtime.jvm import one_of
 from hyperlocal_spark.settings.logs import CONSENT_FIELDS
 
 # The keys under which Avro, Protobuf and Parquet put a value that may have several types.

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.addresses import address_keys
-from hyperlocal_spark.ingest.connection_types import ConnectionTypes
-from hyperlocal_spark.ingest.gpp import gpp_outcome
-from hyperlocal_spark.ingest.outcomes import OPT_OUTS, Outcome
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.ingest.ip_databases.connection_types import ConnectionTypes
+from hyperlocal_spark.ingest.screening.gpp import gpp_outcome
+from hyperlocal_spark.ingest.screening.outcomes import OPT_OUTS, Outcome
 from hyperlocal_spark.settings.logs import IP_FORMS, UpstreamHash
 
 DAY_MS = 86_400_000

@@ -7,7 +7,7 @@ import polars as pl
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.addresses import OCTET
-from hyperlocal_spark.ingest.fields import snake
+from hyperlocal_spark.ingest.formats.fields import snake
 
 ADDRESSES, IDS, COORDINATES = "IP addresses", "device or user ids", "coordinates"
 # How a name ends. `ip_type` and `ifa_type` only describe one.

@@ -14,16 +14,16 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import NullType, StringType, StructField, StructType
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.batches import Batch
-from hyperlocal_spark.ingest.devices import device_hash
-from hyperlocal_spark.ingest.failures import damaged, reading_logs
-from hyperlocal_spark.ingest.files import COMPRESSED, Files, LogFile, path_for
-from hyperlocal_spark.ingest.layouts import Group, group_files
+from hyperlocal_spark.ingest.formats.batches import Batch
+from hyperlocal_spark.ingest.formats.failures import damaged, reading_logs
+from hyperlocal_spark.ingest.formats.files import COMPRESSED, Files, LogFile, path_for
+from hyperlocal_spark.ingest.formats.layouts import Group, group_files
+from hyperlocal_spark.ingest.formats.lines import LINE, MAX_HELD_BYTES
+from hyperlocal_spark.ingest.formats.tables import Typed, named, reach
 from hyperlocal_spark.ingest.leaks import leaking_name, refusal
-from hyperlocal_spark.ingest.lines import LINE, MAX_HELD_BYTES
-from hyperlocal_spark.ingest.screening import COLUMNS
-from hyperlocal_spark.ingest.tables import Typed, named, reach
-from hyperlocal_spark.ingest.times import DAY, may_lie_between, start_of
+from hyperlocal_spark.ingest.screening.devices import device_hash
+from hyperlocal_spark.ingest.screening.rows import COLUMNS
+from hyperlocal_spark.ingest.screening.times import DAY, may_lie_between, start_of
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import Source
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import polars as pl
 
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 
 DEVICE, OUTCOME = pl.col("device"), pl.col("outcome")
 # A row with no readable time may be of the day, so its refusal counts.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import DAY_MS, OF_THE_DAY, ssp_id
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 # One real address in 256 ends in .0, and one of them may be busy: truncation shows as a large share, on many networks.
 MIN_BARE_SHARE = 0.05

@@ -8,14 +8,14 @@ from typing import Literal
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest import profile as profiling
 from hyperlocal_spark.ingest.device_days import BY_ADDRESS, RowStep, by_device, is_anonymous, read_device_days
 from hyperlocal_spark.ingest.keying import Keying, columns_to_key, ssp_id
-from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import Profile
-from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
 
 Grouping = Literal["ip", "device"]

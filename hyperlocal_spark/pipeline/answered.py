@@ -6,15 +6,15 @@ import polars as pl
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.inference.answers import AREA, NodeNamer
-from hyperlocal_spark.inference.day_answers import Judged, answer_day, pose
 from hyperlocal_spark.inference.robust.probes import draw
 from hyperlocal_spark.ingest.device_days import RowStep
 from hyperlocal_spark.ingest.keying import ssp_id
-from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.requests import Requests, each_chunk
-from hyperlocal_spark.parcels import Shipment
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Shipment
+from hyperlocal_spark.serving.answers import AREA, NodeNamer
+from hyperlocal_spark.serving.day_answers import Judged, answer_day, pose
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LOCATIONS, Table
 

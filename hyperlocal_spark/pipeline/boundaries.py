@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperlocal_spark.geography.boundaries import Boundaries, add_boundaries, holds_all_of, read_boundaries
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.warehouse import Warehouse
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.jars import fetch_jars, pinned_jars, spark_release
 from hyperlocal_spark.pipeline.environment import copy_environment
-from hyperlocal_spark.progress import stage
-from hyperlocal_spark.scratch import scratch_folder
-from hyperlocal_spark.session import BUNDLE_PYTHON, BUNDLED_FOR
+from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars, spark_release
+from hyperlocal_spark.runtime.progress import stage
+from hyperlocal_spark.runtime.scratch import scratch_folder
+from hyperlocal_spark.runtime.session import BUNDLE_PYTHON, BUNDLED_FOR
 
 PROPERTIES = "spark.properties"
 JOB = """import sys

@@ -10,15 +10,15 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest import profile as profiling
-from hyperlocal_spark.ingest.advice import config_lines, listed, shown
-from hyperlocal_spark.ingest.batches import Batch
-from hyperlocal_spark.ingest.fields import ColumnPath, dotted
+from hyperlocal_spark.ingest.formats.advice import config_lines, listed, shown
+from hyperlocal_spark.ingest.formats.batches import Batch
+from hyperlocal_spark.ingest.formats.fields import ColumnPath, dotted
 from hyperlocal_spark.ingest.keying import columns_to_key, key_rows
 from hyperlocal_spark.ingest.logs import find_logs, reading_logs
 from hyperlocal_spark.ingest.opt_outs import list_opt_outs, silence
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.requests import make_keying
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import CONSENT_FIELDS, FIELDS, INVERTED

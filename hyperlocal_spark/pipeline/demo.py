@@ -11,16 +11,16 @@ import polars as pl
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.evaluation.experiments import Evaluation
 from hyperlocal_spark.evaluation.report.files import PAGE
-from hyperlocal_spark.keys import Key, load_key
+from hyperlocal_spark.identity.keys import Key, load_key
 from hyperlocal_spark.pipeline.enrich import write_enriched
 from hyperlocal_spark.pipeline.evaluate import evaluate_day
 from hyperlocal_spark.pipeline.run import run_days
-from hyperlocal_spark.progress import stage
-from hyperlocal_spark.session import start_spark
+from hyperlocal_spark.runtime.progress import stage
+from hyperlocal_spark.runtime.session import start_spark
+from hyperlocal_spark.serving.export import export_lookup
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.simulation.town import write_town
 from hyperlocal_spark.warehouse import Warehouse
-from hyperlocal_spark.warehouse.export import export_lookup
 
 DAYS = (date(2026, 10, 1), date(2026, 10, 2))
 PEOPLE = 8000

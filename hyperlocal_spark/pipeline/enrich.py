@@ -9,24 +9,24 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.inference.answers import AREA, GEOID, NodeNamer, answer_from_lookup
-from hyperlocal_spark.inference.day_answers import BY_IP, Judged, answer_day, pose
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.device_days import DeviceDays, RowStep, read_device_days
+from hyperlocal_spark.ingest.formats.tables import named
 from hyperlocal_spark.ingest.keying import NOT_OF_THE_DAY, OF_THE_DAY, Keying, columns_to_key
 from hyperlocal_spark.ingest.leaks import leaking, refusal
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
-from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import Profile, mark_truncated
-from hyperlocal_spark.ingest.tables import named
-from hyperlocal_spark.keys import Key
-from hyperlocal_spark.parcels import Pending, Shipment
-from hyperlocal_spark.pipeline.enriched_files import claim_folder, replace_files
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.requests import make_keying, working_on
 from hyperlocal_spark.pipeline.sensitive import add_places
 from hyperlocal_spark.pipeline.whole_day import read_whole_day, with_neighbours
-from hyperlocal_spark.progress import log, stage
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.parcels import Pending, Shipment
+from hyperlocal_spark.runtime.progress import log, stage
+from hyperlocal_spark.serving.answers import AREA, GEOID, NodeNamer, answer_from_lookup
+from hyperlocal_spark.serving.day_answers import BY_IP, Judged, answer_day, pose
+from hyperlocal_spark.serving.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.geography import Geography
 from hyperlocal_spark.warehouse import DayRecord, Warehouse, tables

@@ -7,14 +7,13 @@ import polars as pl
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from hyperlocal_spark.destinations import out_folder
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.evaluation.experiments import Background, Evaluation, run_experiments
 from hyperlocal_spark.evaluation.incumbent import guess_by_incumbent, load_incumbent, require_raw_addresses
 from hyperlocal_spark.evaluation.report.files import claim_folder, write_files
 from hyperlocal_spark.evaluation.report.page import render_page
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.logs import find_logs
-from hyperlocal_spark.keys import Key
 from hyperlocal_spark.pipeline.requests import (
     BOUNDS,
     make_keying,
@@ -24,7 +23,8 @@ from hyperlocal_spark.pipeline.requests import (
     working_on,
 )
 from hyperlocal_spark.pipeline.whole_day import with_neighbours
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.runtime.destinations import out_folder
+from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Warehouse, tables
 

@@ -6,10 +6,10 @@ from datetime import date
 import pyarrow.compute as pc
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.evaluation.explanation import Explainer
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.addresses import address_keys
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.serving.explanation import Explainer
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import Logs
 from hyperlocal_spark.warehouse import DayRecord, Warehouse, tables

@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.addresses import address_keys
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.keys import Key
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime.progress import stage
+from hyperlocal_spark.serving.republishing import Republished, plan_republishing, republish
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import IP_FORMS
 from hyperlocal_spark.warehouse import Warehouse, Writer, snapshots
 from hyperlocal_spark.warehouse.erasure import Erased, erase, erase_rows, kept_rows
-from hyperlocal_spark.warehouse.republishing import Republished, plan_republishing, republish
 from hyperlocal_spark.warehouse.snapshots import Snapshot
 from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LONG, LOOKUP
 
@@ -128,7 +128,7 @@ def _trace(
     from pyspark.sql import functions as F
 
     from hyperlocal_spark.ingest.logs import device_hash, read_logs, reading_logs
-    from hyperlocal_spark.session import start_spark
+    from hyperlocal_spark.runtime.session import start_spark
 
     if days:
         settings.logs.resolve(logs)  # Fails before Spark starts.

@@ -12,26 +12,26 @@ import pyarrow as pa
 import shapely
 from pyspark.sql import DataFrame, SparkSession
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import releasing_caches
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.sensitive import index_places
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference import paper
 from hyperlocal_spark.inference.robust import fixes, flow
 from hyperlocal_spark.inference.robust.confidence import Model
 from hyperlocal_spark.inference.robust.flow import History, Located
-from hyperlocal_spark.ingest.connection_types import load_connection_types
-from hyperlocal_spark.ingest.ip_tables import read_content
+from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
+from hyperlocal_spark.ingest.ip_databases.ip_tables import read_content
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.logs import LogFiles
-from hyperlocal_spark.ingest.outcomes import Outcome
 from hyperlocal_spark.ingest.profile import CELLS_PER_DEGREE, Profile
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.sensitive import BOUNDS, as_shapes, places_in_force
 from hyperlocal_spark.pipeline.whole_day import read_whole_day
-from hyperlocal_spark.progress import stage
-from hyperlocal_spark.session import unless_set
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import releasing_caches
+from hyperlocal_spark.runtime.progress import stage
+from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Warehouse, tables
 

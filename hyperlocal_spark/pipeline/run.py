@@ -9,10 +9,10 @@ import polars as pl
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.profile import funnel
-from hyperlocal_spark.keys import Key
 from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.pipeline.answered import count_answers
 from hyperlocal_spark.pipeline.boundaries import boundaries_to_store
@@ -27,7 +27,7 @@ from hyperlocal_spark.pipeline.requests import (
     working_on,
 )
 from hyperlocal_spark.pipeline.sensitive import add_places
-from hyperlocal_spark.progress import log, stage, timing_stages
+from hyperlocal_spark.runtime.progress import log, stage, timing_stages
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import DayRecord, DayResult, Warehouse, Writer
 

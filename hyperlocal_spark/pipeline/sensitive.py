@@ -11,7 +11,7 @@ import shapely
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.sensitive import index_places, read_places
 from hyperlocal_spark.geography.vector_files import Shapes
-from hyperlocal_spark.progress import log
+from hyperlocal_spark.runtime.progress import log
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Reader, Warehouse, Writer
 from hyperlocal_spark.warehouse.erasure import erase_rows, kept_rows

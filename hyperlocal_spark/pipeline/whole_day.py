@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hyperlocal_spark.ingest.device_days import DeviceDays
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.progress import log
+from hyperlocal_spark.runtime.progress import log
 
 
 def read_whole_day[Read: (Requests, DeviceDays)](logs: LogFiles, read: Callable[[LogFiles], Read]) -> Read:

@@ -171,7 +171,7 @@ def _read_salt(source: Source) -> bytes:
         raise InputError("The variable that ip_salt_env names is not set. Put the upstream hash's salt in it.")
     if not source.ip_salt_file:
         return b""
-    from hyperlocal_spark.storage import read_bytes  # pyarrow is too slow to import for every command.
+    from hyperlocal_spark.runtime.storage import read_bytes  # pyarrow is too slow to import for every command.
 
     try:
         return read_bytes(source.ip_salt_file).rstrip(b"\r\n")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.simulation.people import VPN_EXITS, Floats, Ints, People, public_place_near
 
 SSPS = ("alder", "birch", "cedar", "dogwood", "elm")

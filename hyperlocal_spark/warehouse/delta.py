@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
 from deltalake.transaction import AddAction, RemoveAction
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.warehouse.tables import FORMAT, Table
 
 LOG = "_delta_log"

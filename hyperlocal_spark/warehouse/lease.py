@@ -18,9 +18,9 @@ from pathlib import Path
 import psutil
 from pyarrow.fs import FileInfo
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.progress import log
+from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.runtime.progress import log
 
 HEARTBEAT_S = 5.0
 EXPIRY_S = 60.0

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 from numpy.typing import NDArray
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.lookup import describe_keying
-from hyperlocal_spark.progress import log
+from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.runtime.progress import log
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse.days import DayRecord, Ledger, Status, resting_on

@@ -9,10 +9,10 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hyperlocal_spark import storage
-from hyperlocal_spark.destinations import fill_date
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.lookup import LATEST, read_latest, read_manifest, read_part, reading_export
+from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.runtime.destinations import fill_date
 from hyperlocal_spark.warehouse.reader import Reader
 
 REGISTER = "_exports"

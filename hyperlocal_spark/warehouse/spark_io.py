@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from hyperlocal_spark.session import unless_set
-from hyperlocal_spark.storage import hadoop_uri
+from hyperlocal_spark.runtime.session import unless_set
+from hyperlocal_spark.runtime.storage import hadoop_uri
 from hyperlocal_spark.warehouse.delta import StoredTable
 
 SELDOM_REPEATING = ("ip_key", "prefix_key", "node_id", "src", "dst", "seen_at", "min_iat", "lat", "lon")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import DayHeld, InputError
+from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.settings.operations import Gate, Retention
 from hyperlocal_spark.warehouse import gate as quality
 from hyperlocal_spark.warehouse.days import (

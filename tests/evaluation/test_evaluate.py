@@ -13,11 +13,11 @@ import pytest
 import shapely
 from polars.testing import assert_frame_equal
 
-from hyperlocal_spark import parcels
 from hyperlocal_spark.cli import main
 from hyperlocal_spark.evaluation import experiments, leave_one_out
 from hyperlocal_spark.evaluation.report.files import TABLES
 from hyperlocal_spark.pipeline.demo import DAYS
+from hyperlocal_spark.runtime import parcels
 
 DAY = DAYS[-1]
 HOSTILE = {"alder": "<script>alert(1)</script>", "birch": "=1+1"}

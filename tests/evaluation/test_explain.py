@@ -5,9 +5,10 @@ import polars as pl
 import pytest
 
 from hyperlocal_spark import api
-from hyperlocal_spark.evaluation import explanation, walkthrough
+from hyperlocal_spark.evaluation import walkthrough
 from hyperlocal_spark.inference.robust.ips import Reason
 from hyperlocal_spark.pipeline.demo import DAYS
+from hyperlocal_spark.serving import explanation
 from hyperlocal_spark.warehouse import Warehouse, tables
 
 DAY = DAYS[-1]

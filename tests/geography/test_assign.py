@@ -8,11 +8,11 @@ import pytest
 import shapely
 from shapely import box
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE, distance_m, wrapped
 from hyperlocal_spark.geography.assign import assign_block_groups
 from hyperlocal_spark.geography.boundaries import read_boundaries
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE, distance_m, wrapped
 from hyperlocal_spark.geography.polygons import centroids_and_areas
-from hyperlocal_spark.jars import fetch_jars, pinned_jars
+from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars
 from hyperlocal_spark.settings.geography import Geography
 
 EAST, WEST, ISLAND, ALEUTIANS = "110010001001", "110010001002", "110010001003", "020160001001"

@@ -3,7 +3,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.geography.grid import OVERLAP_M, TILE_LEVEL, cell_id
 from hyperlocal_spark.geography.pieces import cut_into_pieces
 from tests.geography.shapes import SITES, star

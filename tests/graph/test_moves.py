@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.graph.moves import find_moves
 from hyperlocal_spark.graph.nodes import classify_ips
 

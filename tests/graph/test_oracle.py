@@ -37,7 +37,7 @@ def random_bids(seed, centre):
     ("seed", "partitions", "buckets", "centre"), [(1, 1, 1, (41, -74)), (2, 3, 2, (52, 180)), (3, 7, 6, (41, -74))]
 )
 def test_the_job_agrees_with_networkx(spark, key, seed, partitions, buckets, centre, monkeypatch):
-    monkeypatch.setattr("hyperlocal_spark.parcels.count_buckets", lambda *_: buckets)
+    monkeypatch.setattr("hyperlocal_spark.runtime.parcels.count_buckets", lambda *_: buckets)
     bids = list(random_bids(seed, centre))
     expected = oracle.movement_graph(bids, key.of_text)
     settings = api.load_settings(overrides=["inference.method=paper-min-iat"])

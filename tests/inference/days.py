@@ -4,11 +4,11 @@ import zlib
 
 import polars as pl
 
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust import fixes
 from hyperlocal_spark.inference.robust.evidence import EVIDENCE, recall, remember
 from hyperlocal_spark.inference.robust.ips import classify, observe, summarise
 from hyperlocal_spark.inference.robust.visits import find_visits
-from hyperlocal_spark.keys import Key
 from hyperlocal_spark.settings.method import Robust
 from tests.bids import DAY
 

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest import ip_tables
 from hyperlocal_spark.ingest.addresses import address_keys
-from hyperlocal_spark.ingest.connection_types import load_connection_types
+from hyperlocal_spark.ingest.ip_databases import ip_tables
+from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
 from hyperlocal_spark.settings.logs import UpstreamHash
 
 CLEAN = "network,connection_type\n71.0.0.0/16,Cellular\n71.0.1.0/24,Cable/DSL\n2601::/32,Cellular\n"

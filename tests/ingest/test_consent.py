@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.gpp import gpp_outcome
 from hyperlocal_spark.ingest.logs import find_logs, read_logs, screen_logs
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.screening.gpp import gpp_outcome
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings import Settings
 
 DAY = date(2026, 10, 1)

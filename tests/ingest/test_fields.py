@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.ingest.advice import shown
-from hyperlocal_spark.ingest.delimited import find_layout
-from hyperlocal_spark.ingest.fields import dotted, map_fields
+from hyperlocal_spark.ingest.formats.advice import shown
+from hyperlocal_spark.ingest.formats.delimited import find_layout
+from hyperlocal_spark.ingest.formats.fields import dotted, map_fields
 from hyperlocal_spark.settings.logs import FIELDS, Source
 
 

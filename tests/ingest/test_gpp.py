@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.ingest.gpp import gpp_outcome
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.screening.gpp import gpp_outcome
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 
 ALPHABET = ascii_uppercase + ascii_lowercase + digits + "-_"
 # Written by IAB Tech Lab's encoder, @iabgpp/cmpapi 3.2.0. Each `refused` string sets one field or one item of one:

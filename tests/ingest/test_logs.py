@@ -13,8 +13,8 @@ from deltalake import write_deltalake
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.logs import find_logs, read_logs, reading_logs
-from hyperlocal_spark.ingest.outcomes import Outcome
-from hyperlocal_spark.session import unless_set
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.settings import Settings
 
 DAY = date(2026, 10, 1)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from hyperlocal_spark.ingest import profile
 from hyperlocal_spark.ingest.opt_outs import list_opt_outs, silence
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 
 PLACEHOLDER = 9
 YESTERDAY, TODAY, TOMORROW = -5, 5, 90_000_000

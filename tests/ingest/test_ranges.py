@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.ingest.mmdb import _children
-from hyperlocal_spark.ingest.ranges import NOT_FOUND, load_ranges
+from hyperlocal_spark.ingest.ip_databases.mmdb import _children
+from hyperlocal_spark.ingest.ip_databases.ranges import NOT_FOUND, load_ranges
 
 
 def look_up(path, columns, addresses):

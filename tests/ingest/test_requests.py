@@ -3,8 +3,9 @@ import hashlib
 import polars as pl
 import pytest
 
-from hyperlocal_spark import api, parcels
+from hyperlocal_spark import api
 from hyperlocal_spark.ingest.requests import each_group
+from hyperlocal_spark.runtime import parcels
 from tests.bids import DAY, as_table, bid
 
 SETTINGS = api.load_settings(overrides=["graph.max_device_requests=50", "inference.method=paper-min-iat"])

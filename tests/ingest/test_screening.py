@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.logs import device_hash, screen_logs
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings import load_settings
 from hyperlocal_spark.settings.logs import FIELDS
 

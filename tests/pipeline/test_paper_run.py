@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from hyperlocal_spark import api, parcels
+from hyperlocal_spark import api
+from hyperlocal_spark.runtime import parcels
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import CELL, DAY, bid, geoid, inside, save_grid, save_logs
 

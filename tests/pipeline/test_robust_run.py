@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from hyperlocal_spark import api, parcels
+from hyperlocal_spark import api
+from hyperlocal_spark.runtime import parcels
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import DAY, as_table, bid, geoid, inside, save_grid, save_logs
 
@@ -137,7 +138,7 @@ def test_the_lookup_places_fixed_ips_and_stops_at_cellular_ones(folder, key):
 
 
 def test_a_rerun_in_other_buckets_gives_the_same_tables(spark, key, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperlocal_spark.parcels.count_buckets", lambda *_: 3)
+    monkeypatch.setattr("hyperlocal_spark.runtime.parcels.count_buckets", lambda *_: 3)
     again = shutil.copytree(folder / "w", tmp_path / "w")
     api.run_day(spark, NEXT, folder / "logs/{date}", again, key, SETTINGS)
     for table in tables.DAILY:

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow.fs import S3FileSystem, copy_files
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.lookup import Lookup
+from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.simulation.town import write_town
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.proofs.processes import CHECKOUT, TOOLS, is_listening, running, wait_until

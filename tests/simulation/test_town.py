@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 import shapely
 
-from hyperlocal_spark.earth import distance_m
 from hyperlocal_spark.geography.boundaries import read_boundaries
+from hyperlocal_spark.geography.earth import distance_m
 from hyperlocal_spark.simulation import traffic
 from hyperlocal_spark.simulation.town import write_town
 

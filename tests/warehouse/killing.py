@@ -7,7 +7,7 @@ import signal
 from deltalake import DeltaTable
 from pyarrow.fs import LocalFileSystem
 
-from hyperlocal_spark import storage
+from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.settings.operations import Gate, Retention
 from hyperlocal_spark.warehouse import Warehouse, delta
 from hyperlocal_spark.warehouse.erasure import erase

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.lookup import Lookup, describe_keying
+from hyperlocal_spark.serving import export as exporting
 from hyperlocal_spark.warehouse import Warehouse, snapshots
-from hyperlocal_spark.warehouse import export as exporting
 from tests.warehouse.invented import (
     CARRIER,
     ELSEWHERE,

@@ -1,7 +1,7 @@
 import pytest
 
 from hyperlocal_spark.errors import DayHeld, InputError
-from hyperlocal_spark.ingest.outcomes import Outcome
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.warehouse import gate
 from tests.warehouse.invented import ELSEWHERE, SMALL, answer, funnel, october, publish, result, served, statuses
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.lookup import describe_keying
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.settings.operations import Retention

@@ -7,8 +7,8 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
 from hyperlocal_spark.evaluation.report.rendering import Drawing, render
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 
 COLUMNS, MAX_ROWS = 110, 76
 ROW_PITCH = math.sqrt(3) / 2  # Of a hexagonal grid.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from hyperlocal_spark import storage
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.runtime import storage
 
 PAGE = "report.html"
 MARKER = "_hyperlocal_evaluation"  # Lists what we wrote, as `sha256sum` would.

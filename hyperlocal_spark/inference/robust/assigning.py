@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import beside, broadcast
 from hyperlocal_spark.geography.cores import read_cores
-from hyperlocal_spark.indexing import positions_in
 from hyperlocal_spark.inference.points import BUCKET, BY_POINT, geoids_of, locate_points, name_points, unsettled
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE
 from hyperlocal_spark.inference.robust.positions import ROLE, Role
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import beside, broadcast
+from hyperlocal_spark.runtime.indexing import positions_in
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings.geography import Geography
 
 BY_PLACE = pl.when(HAS_PLACE).then(BY_POINT).otherwise("id")

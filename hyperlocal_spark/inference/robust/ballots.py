@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import polars as pl
 
-from hyperlocal_spark.graph.places import LON
+from hyperlocal_spark.geography.coordinates import LON
 from hyperlocal_spark.inference.robust.fixes import COARSE_M
 from hyperlocal_spark.inference.robust.places import WEIGHT, find_places
 from hyperlocal_spark.inference.robust.scorecard import Corrections, Factor, Scorecard, banded

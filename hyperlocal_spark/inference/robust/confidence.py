@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from hyperlocal_spark.graph.places import LAT, LON, distance_m
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference.robust.ballots import (
     AT_PLACE,
     BY_BASIS,

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hyperlocal_spark.graph.places import LAT, LON
-from hyperlocal_spark.indexing import is_repeated
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.geography.coordinates import LAT, LON
+from hyperlocal_spark.runtime.indexing import is_repeated
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 NOT_FROM_THE_DEVICE = (2, 3)  # OpenRTB's geo.type for an IP lookup, and for what the user typed.
 TYPICAL_ERROR_M = 20

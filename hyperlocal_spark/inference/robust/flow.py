@@ -6,8 +6,6 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark import parcels
-from hyperlocal_spark.caching import beside
 from hyperlocal_spark.inference.robust import fixes, results
 from hyperlocal_spark.inference.robust.assigning import assign_positions
 from hyperlocal_spark.inference.robust.confidence import Model
@@ -20,8 +18,19 @@ from hyperlocal_spark.inference.robust.rounds import vote_on_ips, vote_on_visits
 from hyperlocal_spark.inference.robust.study import study_ips
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests, each_chunk, each_group
-from hyperlocal_spark.parcels import Shipment, exchange, gather, gather_apart, named, together, transform, unpack
-from hyperlocal_spark.progress import stage
+from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.caching import beside
+from hyperlocal_spark.runtime.parcels import (
+    Shipment,
+    exchange,
+    gather,
+    gather_apart,
+    named,
+    together,
+    transform,
+    unpack,
+)
+from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOOKUP, NODES, Table
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from hyperlocal_spark.graph.moves import inter_arrival_s, sum_moves
-from hyperlocal_spark.indexing import time_order
 from hyperlocal_spark.inference.robust.ballots import Basis, Kind
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED
 from hyperlocal_spark.inference.robust.visits import IS_TODAY
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime.indexing import time_order
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 RESOLD_MS = 1000  # Two requests this close are one impression, seen through two SSPs.
 HOUR_MS = 3_600_000

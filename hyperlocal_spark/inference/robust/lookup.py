@@ -19,7 +19,7 @@ from hyperlocal_spark.inference.robust.probes import (
     thinned,
     without_places_of,
 )
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 NEVER_SHARING = 0.5
 

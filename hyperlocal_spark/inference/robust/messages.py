@@ -6,9 +6,9 @@ from graphframes.lib import AggregateMessages as Message
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark.caching import released_later
-from hyperlocal_spark.parcels import gather, pack_as, unpack
-from hyperlocal_spark.session import unless_set
+from hyperlocal_spark.runtime.caching import released_later
+from hyperlocal_spark.runtime.parcels import gather, pack_as, unpack
+from hyperlocal_spark.runtime.session import unless_set
 
 SENDERS = "id long, lat double, lon double, error_m float, strength float"
 ARCS = "src long, dst long, min_iat double, basis byte, detail byte, hours short"

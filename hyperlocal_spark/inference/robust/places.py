@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from hyperlocal_spark.earth import DECIMALS, METRES_PER_DEGREE, wrapped
-from hyperlocal_spark.graph.places import LAT, LON
+from hyperlocal_spark.geography.coordinates import LAT, LON
+from hyperlocal_spark.geography.earth import DECIMALS, METRES_PER_DEGREE, wrapped
 from hyperlocal_spark.inference.robust.fixes import COARSE_M
 
 MAX_PLACES = 4

@@ -8,8 +8,8 @@ import math
 
 import polars as pl
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
-from hyperlocal_spark.graph.places import LAT, LON, distance_m
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, NETWORK
 from hyperlocal_spark.inference.robust.fixes import ROUNDING_ERROR_M, point_position
 from hyperlocal_spark.inference.robust.positions import Role, as_positions

@@ -13,7 +13,7 @@ from hyperlocal_spark.inference.robust.evidence import KIND, as_evidence, lifeti
 from hyperlocal_spark.inference.robust.ips import Reason
 from hyperlocal_spark.inference.robust.positions import ROLE, Role
 from hyperlocal_spark.ingest.keying import midnight_ms
-from hyperlocal_spark.parcels import Tables
+from hyperlocal_spark.runtime.parcels import Tables
 from hyperlocal_spark.settings import Settings
 
 NAMED: dict[str, type[IntEnum]] = {"kind": Kind, "reason": Reason}  # Numbers in the steps, words in the warehouse.

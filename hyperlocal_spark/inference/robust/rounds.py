@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from hyperlocal_spark.graph.places import LAT, LON, distance_m
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference.robust import memory
 from hyperlocal_spark.inference.robust.ballots import AT_PLACE, BASIS, Basis, as_ballots
 from hyperlocal_spark.inference.robust.context import Context
@@ -16,7 +16,7 @@ from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, NETWORK, as_ev
 from hyperlocal_spark.inference.robust.places import find_places
 from hyperlocal_spark.inference.robust.positions import Role, as_positions
 from hyperlocal_spark.inference.robust.probes import as_probes
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 
 def vote_on_ips(context: Context, tables: Tables) -> Iterator[Shipment]:

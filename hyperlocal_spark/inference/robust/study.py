@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from hyperlocal_spark.indexing import positions_in
 from hyperlocal_spark.inference.robust import memory
 from hyperlocal_spark.inference.robust.ballots import Basis, Kind, as_ballots
 from hyperlocal_spark.inference.robust.context import Context
@@ -15,7 +14,8 @@ from hyperlocal_spark.inference.robust.lookup import try_yesterdays_lookup
 from hyperlocal_spark.inference.robust.places import WEIGHT
 from hyperlocal_spark.inference.robust.probes import with_copies
 from hyperlocal_spark.inference.robust.visits import IS_GOOD_FIX, IS_MOVING, IS_TODAY
-from hyperlocal_spark.parcels import Shipment, Tables
+from hyperlocal_spark.runtime.indexing import positions_in
+from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 ID = pl.col("id")
 VOTER = ("id", "ip_key", "kind", "real", "start")

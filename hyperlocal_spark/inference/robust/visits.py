@@ -5,11 +5,11 @@ from enum import IntEnum
 
 import polars as pl
 
-from hyperlocal_spark.earth import METRES_PER_DEGREE
-from hyperlocal_spark.graph.places import LAT, LON, distance_m
-from hyperlocal_spark.indexing import time_order
+from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
+from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
+from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust.fixes import COARSE_M, Grades, grade_fixes
-from hyperlocal_spark.keys import Key
+from hyperlocal_spark.runtime.indexing import time_order
 
 SLOT_MS = 900_000
 OLD_FIX_S = 900

@@ -1,0 +1,134 @@
+"""CSV and TSV: finding the header and the separator, and parsing the rows."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import ClassVar
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
+
+from hyperlocal_spark.ingest.formats.advice import is_address, looks_like_a_value
+from hyperlocal_spark.ingest.formats.fields import REQUIRED, ColumnPath, header_names, plain
+from hyperlocal_spark.ingest.formats.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
+from hyperlocal_spark.ingest.formats.tables import Table, Wanted
+from hyperlocal_spark.ingest.screening.values import Value
+from hyperlocal_spark.runtime.jvm import xxhash64
+from hyperlocal_spark.settings.logs import Source
+
+SEPARATORS = ",\t;|"
+MAX_TITLE_LINES = 30
+MAX_CELL_CHARACTERS = 100_000  # Within the csv module's limit.
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """The layout of a CSV or TSV file. A file with no header has its positions for names."""
+
+    format: ClassVar[str] = "csv"
+    separator: str
+    escape: str
+    header: tuple[str, ...]
+    preamble: set[bytes] = field(compare=False)  # The header's line, and the titles above it.
+    examples: dict[ColumnPath, list[str]] = field(compare=False)
+
+    def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
+        return [(name,) for name in self.header]
+
+    def objects(self) -> set[ColumnPath]:
+        return set()
+
+    def absorb(self, other: Delimited) -> None:
+        self.preamble.update(other.preamble)
+        for column, examples in other.examples.items():
+            self.examples[column] += examples
+
+    def parse(self, lines: DataFrame, wanted: Wanted) -> Table:
+        names = [f"hyperlocal_{position}" for position in range(len(self.header))]
+        options = {
+            "sep": self.separator,
+            "escape": self.escape,
+            "columnNameOfCorruptRecord": UNPARSED,
+            "ignoreLeadingWhiteSpace": "true",
+            "ignoreTrailingWhiteSpace": "true",
+        }
+        schema = ", ".join(f"{name} string" for name in [*names, UNPARSED])
+        line = F.col(LINE)
+        is_empty = F.btrim(line, F.lit(f' \t"{self.separator}')) == ""
+        could_be_empty = (line < "#") | line.startswith(self.separator)
+        # By hash, since a title may hold anything, and a plan shows its literals.
+        is_preamble = F.xxhash64(line).isin([xxhash64(skipped) for skipped in self.preamble])
+        rows = lines.where(~(could_be_empty & is_empty) & ~is_preamble)
+        ended = F.concat(within_limit(), F.lit("\n"))  # Or the parser meets the end by an exception, which is slow.
+        rows = with_parsed(rows, F.from_csv(ended, F.lit(schema), options), [*names, UNPARSED])
+        values = {column: Value(F.col(names[self.header.index(column[0])]), StringType()) for column in wanted}
+        return Table(rows, values, flaw(F.col(UNPARSED).isNotNull()))
+
+
+def find_layout(lines: Sequence[bytes], source: Source, sample_rows: int) -> Delimited:
+    """The layout that the first lines of a file show."""
+    texts = [line.decode(errors="replace") for line in lines[: MAX_TITLE_LINES + sample_rows]]
+    separators = source.separator or ("\t" if source.format == "tsv" else SEPARATORS)
+    escape = "\\" if any('\\"' in text and '""' not in text.replace('\\"', "") for text in texts) else '"'
+    separator, start = _find_header(texts, separators, header_names(source))
+    if source.columns:
+        header = list(source.columns)
+    elif start:
+        header = _cells(texts[start - 1], separator)
+    else:
+        header = [str(position + 1) for position in range(_usual_width(texts, separator))]
+    rows = [_cells(text, separator) for text in texts[start : start + sample_rows]]
+    header = _fit(header, rows)
+    examples: dict[ColumnPath, list[str]] = {
+        (name,): [row[at] for row in rows if len(row) == len(header)] for at, name in enumerate(header)
+    }
+    return Delimited(separator, escape, tuple(header), set(lines[:start]), examples)
+
+
+def _find_header(texts: Sequence[str], separators: str, names: frozenset[tuple[str, str]]) -> tuple[str, int]:
+    """The separator, and how many lines there are up to and including the header: 0 if there is none."""
+    best = (False, 0, 0), max(separators, key=lambda separator: sum(text.count(separator) for text in texts)), 0
+    for number, text in enumerate(texts[:MAX_TITLE_LINES], start=1):
+        for separator in separators:
+            if (likeness := _likeness_to_header(text, separator, names)) > best[0]:
+                best = likeness, separator, number
+        if best[0][0] or _is_data(text, best[1]):
+            break
+    return best[1:]
+
+
+def _is_data(text: str, separator: str) -> bool:
+    """A title may hold a date, but not an address beside it."""
+    return any(map(is_address, _cells(text, separator)))
+
+
+@lru_cache(maxsize=256)
+def _likeness_to_header(text: str, separator: str, names: frozenset[tuple[str, str]]) -> tuple[bool, int, int]:
+    """Whether it names the required fields, how many fields it names, and its cells; zeros for a title or data."""
+    cells = _cells(text, separator) if separator in text else []
+    plain_cells = set(map(plain, cells))
+    fields = {field for name, field in names if name in plain_cells}
+    is_complete = fields >= set(REQUIRED)
+    if not is_complete and any(map(looks_like_a_value, cells)):
+        return False, 0, 0
+    return is_complete, len(fields), sum(map(bool, cells))
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    reader = csv.reader([text[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, [])]
+
+
+def _usual_width(texts: Sequence[str], separator: str) -> int:
+    return Counter(len(_cells(text, separator)) for text in texts).most_common(1)[0][0]
+
+
+def _fit(header: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Some exporters end the header with a separator and not the rows, or the other way round."""
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
+    if any(header[width:]) or any(cell for row in rows if len(row) == width for cell in row[len(header) :]):
+        return header
+    return (header + [""] * width)[:width]

@@ -1,0 +1,106 @@
+"""Looks at the start of every file, and groups the files that can be read alike."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.ingest.formats import delimited, json_lines
+from hyperlocal_spark.ingest.formats.delimited import Delimited
+from hyperlocal_spark.ingest.formats.failures import damaged
+from hyperlocal_spark.ingest.formats.files import Files, LogFile
+from hyperlocal_spark.ingest.formats.json_lines import JsonLines
+from hyperlocal_spark.ingest.formats.lines import MAX_LINE_BYTES
+from hyperlocal_spark.ingest.formats.tables import Footers, Typed
+from hyperlocal_spark.settings.logs import Source
+
+Layout = Typed | Delimited | JsonLines
+
+SAMPLE_LINES = 1000  # Over all of a source's files.
+MIN_LINES_A_FILE = 4
+USUAL_LINE_BYTES = 1024
+THREADS = 8  # An object store answers slowly, and in parallel.
+# An array, an indented object, and objects with no line break between them.
+NOT_JSON_LINES = [re.compile(start) for start in (rb"\s*\[\s*\{", rb"\s*\{\s*\n", rb'\{[^\n]*?\} ?\{"')]
+NOT_TEXT = {
+    b"\x1f\x8b": "is gzip data. End its name in .gz",
+    b"\x28\xb5\x2f\xfd": "is zstd data. End its name in .zst",
+    b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Files that one scan can read."""
+
+    layout: Layout
+    base: str = ""  # The folder above the partition folders.
+    partition_keys: tuple[str, ...] = ()
+    files: list[LogFile] = field(default_factory=list, compare=False)
+
+
+def group_files(spark: SparkSession, storage: Files, files: Sequence[LogFile], source: Source) -> list[Group]:
+    footers = Footers(spark, storage.conf)
+    lines_a_file = max(MIN_LINES_A_FILE, SAMPLE_LINES // max(len(files), 1))
+
+    def look_at(file: LogFile) -> Layout | None:
+        try:
+            if source.format == "parquet" or file.path.endswith(".parquet"):
+                return footers.layout(file)
+            head, lines = _first_lines(storage, file, lines_a_file)
+            if head.startswith(b"PAR1"):
+                return footers.layout(file)
+            return _text_layout(file, head, lines, source, lines_a_file)
+        except Py4JJavaError, PySparkException:
+            raise damaged(file.path) from None
+
+    groups: dict[Group, Group] = {}
+    with ThreadPoolExecutor(THREADS) as threads:
+        for file, layout in zip(files, threads.map(look_at, files), strict=True):
+            if layout is None:
+                continue
+            alone = Group(layout, *file.partitioning)
+            group = groups.setdefault(alone, alone)
+            group.files.append(file)
+            if group is not alone and not isinstance(group.layout, Typed):
+                group.layout.absorb(layout)  # type: ignore[arg-type]
+    return list(groups)
+
+
+def _text_layout(file: LogFile, head: bytes, lines: list[bytes], source: Source, count: int) -> Layout | None:
+    """None for a file that holds only blank lines."""
+    for magic, problem in NOT_TEXT.items():
+        if head.startswith(magic):
+            raise InputError(f"{file.path} {problem}.")
+    if b"\0" in head[:64]:
+        raise InputError(f"{file.path} is not UTF-8 text. Save it as UTF-8 CSV or JSON Lines, or as Parquet.")
+    if not head.strip():
+        return None
+    if any(pattern.match(head) for pattern in NOT_JSON_LINES):
+        raise InputError(f"{file.path} is JSON, but not one object to a line. Convert it, as `jq -c` does.")
+    if not lines:
+        raise InputError(f"The first line of {file.path} is over the limit of {MAX_LINE_BYTES >> 20} MB. Remove it.")
+    looks_like_json = head.lstrip().startswith((b"{", b"[[")) or any(
+        map(json_lines.parse_object, lines[:MIN_LINES_A_FILE])
+    )
+    if source.format in ("json", "openrtb") or (source.format == "auto" and looks_like_json):
+        return json_lines.find_layout(lines[:count], source)
+    return delimited.find_layout(lines, source, count)
+
+
+def _first_lines(storage: Files, file: LogFile, count: int) -> tuple[bytes, list[bytes]]:
+    """The start of the file, and the whole lines in it that are not blank."""
+    for size in (count * USUAL_LINE_BYTES, 64 * 1024, 2 * MAX_LINE_BYTES):
+        head = storage.head(file, size)
+        is_whole = len(head) < size
+        head = head.removeprefix(codecs.BOM_UTF8)
+        lines = [line for line in head.splitlines()[: None if is_whole else -1] if line.strip()]
+        if is_whole or len(lines) >= MIN_LINES_A_FILE or head.startswith(b"PAR1"):
+            break
+    return head, [line for line in lines if len(line) <= MAX_LINE_BYTES]

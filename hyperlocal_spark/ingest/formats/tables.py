@@ -1,0 +1,130 @@
+"""Logs that have a schema: Parquet files, Delta tables and a caller's DataFrame."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType, TimestampNTZType, VariantType
+
+from hyperlocal_spark.ingest.formats.fields import ColumnPath
+from hyperlocal_spark.ingest.formats.files import LogFile, hadoop_path
+from hyperlocal_spark.ingest.screening.times import UNIX_EPOCH
+from hyperlocal_spark.ingest.screening.values import Value
+from hyperlocal_spark.runtime.jvm import java_class
+
+WALL_CLOCK_NANOS = "hyperlocal.wall_clock_nanos"  # Marks a time with no zone that Spark reads as a mere number.
+
+Wanted = dict[ColumnPath, bool]  # The columns to read, and whether each is wanted only as a number.
+
+
+@dataclass(frozen=True)
+class Table:
+    """Log rows, and the way to each column that is wanted of them."""
+
+    rows: DataFrame
+    values: dict[ColumnPath, Value]
+    flaw: Column | None = None  # The outcome of a row that could not be parsed.
+    unparsed: Column | None = None  # The text of such a row, if its keys may still say what it refuses.
+
+
+@dataclass(frozen=True)
+class Typed:
+    """The layout of logs that have a schema."""
+
+    format: str
+    schema: StructType = field(hash=False)
+    examples: dict[ColumnPath, list[str]] = field(default_factory=dict, compare=False)
+
+    def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
+        """Every column and nested field, and those of `expected` that a map or JSON text may hold."""
+        types = dict(_nested_types(self.schema))
+        containers = [path for path, kind in types.items() if _has_keys(path, kind)]
+        inside = [path for path in expected for outer in containers if path[: len(outer)] == outer != path]
+        return [*types, *inside]
+
+    def objects(self) -> set[ColumnPath]:
+        """The structs and maps."""
+        return {path for path, kind in _nested_types(self.schema) if isinstance(kind, StructType | MapType)}
+
+    def may_hold_text(self) -> list[ColumnPath]:
+        kinds = StringType | ArrayType | MapType | VariantType
+        return [path for path, kind in _nested_types(self.schema) if isinstance(kind, kinds)]
+
+    def parse(self, rows: DataFrame, wanted: Wanted) -> Table:
+        return Table(rows, {column: reach(self.schema, column) for column in wanted})
+
+
+def reach(schema: StructType, path: ColumnPath) -> Value:
+    value = Value(named(path[0]), schema[path[0]].dataType)
+    if WALL_CLOCK_NANOS in schema[path[0]].metadata:
+        micros = F.call_function("div", value.column, F.lit(1000))
+        return Value(F.timestamp_add("microsecond", micros, F.expr(UNIX_EPOCH)), TimestampNTZType())
+    for depth, name in enumerate(path[1:], start=1):
+        if isinstance(value.type, StructType):
+            value = Value(value.column[name], value.type[name].dataType)
+        elif isinstance(value.type, MapType):
+            value = Value(F.try_element_at(value.column, F.lit(name)), value.type.valueType)
+        else:
+            return json_value(value.column.cast("string"), path[depth:])
+    return value
+
+
+def json_value(text: Column, path: ColumnPath) -> Value:
+    steps = "".join(f"['{step}']" for step in path)
+    return Value(F.get_json_object(text, f"${steps}"), StringType())
+
+
+def named(name: str) -> Column:
+    """The column of exactly that name, dots and all."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+class Footers:
+    """Reads Parquet schemas on the driver. Spark would trust one file's, and miss a column that only others have."""
+
+    def __init__(self, spark: SparkSession, hadoop_conf: Any) -> None:
+        self._spark, self._hadoop_conf = spark, hadoop_conf
+        self._layouts: dict[str, Typed] = {}
+        skip = java_class("org.apache.parquet.format.converter.ParquetMetadataConverter").SKIP_ROW_GROUPS
+        options = java_class("org.apache.parquet.HadoopReadOptions").builder(hadoop_conf)
+        self._options = options.withMetadataFilter(skip).build()
+
+    def layout(self, file: LogFile) -> Typed:
+        opened = java_class("org.apache.parquet.hadoop.util.HadoopInputFile").fromPath(
+            hadoop_path(file.path), self._hadoop_conf
+        )
+        with closing(java_class("org.apache.parquet.hadoop.ParquetFileReader").open(opened, self._options)) as reader:
+            message = reader.getFileMetaData().getSchema()
+        described = message.toString()
+        if described not in self._layouts:
+            self._layouts[described] = Typed("parquet", self._convert(message, described))
+        return self._layouts[described]
+
+    def _convert(self, message: Any, described: str) -> StructType:
+        if "NANOS" in described:  # As pandas writes. Spark reads such a file in this way or not at all.
+            self._spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
+        converter = java_class("org.apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter")
+        schema = converter(self._spark._jsparkSession.sessionState().conf()).convert(message)
+        columns = StructType.fromJson(json.loads(schema.json()))
+        for column in columns:
+            if f" {column.name} (TIMESTAMP(NANOS,false))" in described:
+                column.metadata = {WALL_CLOCK_NANOS: True}
+        return columns
+
+
+def _nested_types(schema: StructType, parent: ColumnPath = ()) -> Iterator[tuple[ColumnPath, DataType]]:
+    for column in schema:
+        path = (*parent, column.name)
+        yield path, column.dataType
+        if isinstance(column.dataType, StructType):
+            yield from _nested_types(column.dataType, path)
+
+
+def _has_keys(path: ColumnPath, kind: DataType) -> bool:
+    if isinstance(kind, MapType):
+        return isinstance(kind.keyType, StringType)
+    return isinstance(kind, VariantType) or (isinstance(kind, StringType) and path[-1] in ("request", "regs", "ext"))

@@ -1,0 +1,119 @@
+"""Networks with values, and a vectorised search for the most specific network that holds an address."""
+
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import maxminddb
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name, read_content, read_ip_table
+from hyperlocal_spark.ingest.ip_databases.mmdb import BITS, read_mmdb
+
+NOT_FOUND = -1
+V4_IN_V6 = bytes(10) + b"\xff\xff"
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """For each IP version, the sorted numbers at which the value changes, and the value from there on."""
+
+    starts: dict[int, NDArray[np.uint64]]
+    values: dict[int, NDArray[np.int32]]
+
+    def find(self, version: NDArray[np.int8], number: NDArray[np.uint64]) -> NDArray[np.int32]:
+        """Each address's value, or NOT_FOUND. `number` is the IPv4 address, or the upper half of the IPv6 one."""
+        found = np.full(len(number), NOT_FOUND, np.int32)
+        for own, starts in self.starts.items():
+            chosen = version == own
+            found[chosen] = self.values[own][np.searchsorted(starts, number[chosen].astype(np.uint64), "right") - 1]
+        return found
+
+
+def load_ranges(path: str | Path, columns: Mapping[str, Sequence[str]]) -> tuple[Ranges, pl.DataFrame]:
+    """A database's distinct values, as text, and the `Ranges` that finds an address's row among them.
+
+    `columns` gives each value's possible headers in a CSV, and dotted paths in an .mmdb record.
+    """
+    table = read_database(path, columns)
+    if "ip_hash" in table.columns:
+        raise InputError(f"{file_name(path)} is a table by hashed IP. Give one by network.")
+    values = table.select(*columns).unique(maintain_order=True)
+    rows = table.join(values.with_row_index("row"), list(columns), "left", nulls_equal=True, maintain_order="left")
+    return flatten(table, rows["row"].to_numpy()), values
+
+
+def read_database(path: str | Path, columns: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+    """The `columns`, beside each network's `version`, `first` number and `length`, or else beside an `ip_hash`."""
+    name, content = file_name(path), read_content(path)
+    if ".mmdb" in name.lower():
+        try:
+            table = read_mmdb(content, columns)
+        except maxminddb.InvalidDatabaseError, ValueError:
+            raise InputError(f"{name} is not a whole MaxMind database. Fetch or unpack it again.") from None
+    else:
+        table = read_ip_table(content, name, columns)
+    for column in columns:
+        if table[column].null_count() == table.height:
+            raise InputError(f"{name} gives no {column} for any address. Give a database that has it.")
+    return _with_numbers(table, name, list(columns)) if "network" in table.columns else table
+
+
+def flatten(networks: pl.DataFrame, values: NDArray) -> Ranges:
+    """Gives each address the value, from 0 up, of the most specific network that holds it."""
+    starts, found = {}, {}
+    for version, bits in BITS.items():
+        own = networks.with_columns(value=values.astype(np.int32)).filter(pl.col("version") == version).sort("first")
+        first, length, value = (own[name].to_numpy() for name in ("first", "length", "value"))
+        last = first | _host_masks(bits)[length]
+        edges = np.sort(np.concatenate([np.zeros(1, np.uint64), first, last + np.uint64(1)]))
+        painted = np.full(len(edges), NOT_FOUND, np.int32)
+        for wide_to_narrow in np.unique(length):
+            layer = np.flatnonzero(length == wide_to_narrow)
+            before = np.searchsorted(first[layer], edges, "right") - 1
+            inside = (before >= 0) & (edges <= last[layer][before])
+            painted[inside] = value[layer][before[inside]]
+        changes = np.append(True, painted[1:] != painted[:-1])
+        starts[version], found[version] = edges[changes], painted[changes]
+    return Ranges(starts, found)
+
+
+def _host_masks(bits: int) -> NDArray[np.uint64]:
+    """By prefix length. A network narrower than a /64 stands for its /64, as an address in the logs does."""
+    return np.array([(1 << max(bits - length, 0)) - 1 for length in range(129)], np.uint64)
+
+
+def _with_numbers(table: pl.DataFrame, name: str, columns: list[str]) -> pl.DataFrame:
+    schema = {"version": pl.Int8, "first": pl.UInt64, "length": pl.Int32}
+    table = table.hstack(pl.DataFrame([_parse(text or "") for text in table["network"]], schema, orient="row"))
+    if (wrong := table.filter(pl.col("version") == 0)).height:
+        raise InputError(
+            f"{wrong.height:,} rows of {name} name no network, the first on line {wrong['line'][0]}. "
+            "Write each in CIDR form, as in 203.0.113.0/24."
+        )
+    distinct = table.filter(pl.col("length") <= 64).with_columns(pl.col(*columns).str.to_lowercase())
+    distinct = distinct.unique([*schema, *columns], keep="first", maintain_order=True)
+    if (clashing := distinct.filter(~pl.struct(*schema).is_first_distinct())).height:
+        raise InputError(f"Line {clashing['line'][0]} of {name} repeats a network with another value. Keep one.")
+    return table
+
+
+def _parse(text: str) -> tuple[int, int, int]:
+    """Version, first number and length; all 0 if it is no network. `ipaddress` takes five times as long."""
+    address, slash, digits = text.partition("/")
+    try:
+        packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+        length = int(digits) if slash else 8 * len(packed)
+    except OSError, ValueError:
+        return 0, 0, 0
+    if not 0 <= length <= 8 * len(packed):
+        return 0, 0, 0
+    if packed.startswith(V4_IN_V6) and length >= 96:
+        packed, length = packed[12:], length - 96
+    version = 4 if len(packed) == 4 else 6
+    host_bits = max(BITS[version] - length, 0)
+    return version, int.from_bytes(packed[:8]) >> host_bits << host_bits, length
