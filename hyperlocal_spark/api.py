@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from hyperlocal_spark.errors import DayHeld, InputError
 from hyperlocal_spark.geography import assign
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.geography.boundaries import read_boundaries
 from hyperlocal_spark.graph import paper
 from hyperlocal_spark.identity.keys import Key, load_key
@@ -18,7 +19,6 @@ from hyperlocal_spark.ingest.profile import funnel
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
 from hyperlocal_spark.pipeline import enrich, run
 from hyperlocal_spark.pipeline.requests import locate, make_keying
-from hyperlocal_spark.runtime import parcels
 from hyperlocal_spark.runtime.caching import releasing_caches
 from hyperlocal_spark.runtime.session import start_spark
 from hyperlocal_spark.settings import Settings, load_settings
@@ -83,9 +83,10 @@ def enrich_day(
 ) -> DataFrame:
     """The rows that `hyperlocal enrich` writes."""
     files = find_logs(spark, _text(logs), day, settings)
-    return parcels.make_rows(
-        *enrich.enrich_day(spark, day, files, Warehouse(warehouse), key, settings, keep=keep, lookup_only=lookup_only)
+    rows, schema = enrich.enrich_day(
+        spark, day, files, Warehouse(warehouse), key, settings, keep=keep, lookup_only=lookup_only
     )
+    return rows.to_spark(schema)
 
 
 def read_table(spark: SparkSession, warehouse: Location, name: str, day: date) -> DataFrame:
@@ -115,7 +116,7 @@ def read_requests(logs: DataFrame, day: date, key: Key, settings: Settings = DEF
 def count_outcomes(requests: Requests, settings: Settings = DEFAULTS) -> DataFrame:
     """The funnel: every row of the logs under one `ssp` and `outcome`."""
     counts = funnel(requests.profile.tallies, needs_device_id=settings.inference.method != "robust")
-    return requests.parcels.sparkSession.createDataFrame(counts.to_arrow())
+    return requests.rows.spark.createDataFrame(counts.to_arrow())
 
 
 def build_graph(requests: Requests, settings: Settings = DEFAULTS) -> GraphFrame:
@@ -138,10 +139,8 @@ def assign_block_groups(points: DataFrame, block_groups: DataFrame, settings: Se
 
 def locate_requests(requests: Requests, block_groups: DataFrame, settings: Settings = DEFAULTS) -> dict[str, DataFrame]:
     """All the stages after `read_requests`, by any method, with no history: the day's tables by name, unwritten."""
-    return {
-        table.name: rows.select(table.schema.names)
-        for table, rows in locate(requests, None, block_groups, settings).tables.items()
-    }
+    located = locate(requests, None, Atlas(block_groups, settings.geography), settings)
+    return {table.name: rows.select(table.schema.names) for table, rows in located.tables.items()}
 
 
 def _text(location: Location | None) -> str | None:

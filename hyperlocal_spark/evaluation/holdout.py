@@ -3,22 +3,19 @@
 What is hidden depends on who sent a request and when, never on its coordinates, so they cannot leak through the choice.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import polars as pl
-from pyspark.sql import DataFrame
 
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust import fixes
-from hyperlocal_spark.inference.robust.flow import grade
 from hyperlocal_spark.inference.robust.links import RESOLD_MS
 from hyperlocal_spark.inference.robust.probes import IS_SURE, draw
-from hyperlocal_spark.inference.robust.visits import find_visits
-from hyperlocal_spark.ingest.requests import Requests, each_group, rewrite
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.parcels import Shipment
+from hyperlocal_spark.inference.robust.visits import visits_of
+from hyperlocal_spark.ingest.crowds import Crowds
+from hyperlocal_spark.ingest.requests import REQUESTS, Requests
+from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, split
 from hyperlocal_spark.serving.answers import NodeNamer
 from hyperlocal_spark.settings import Settings
 
@@ -26,6 +23,14 @@ FIX = ("lat", "lon", "geo_type", "accuracy", "lastfix")
 DEVICE = pl.col("device")
 TRUTH_ERROR_M = min(fixes.ROUNDING_ERROR_M.values())  # A rounded fix may be an IP database's point.
 LAPSE_RATE = 0.1  # Of the held-out share.
+QUESTIONS = Shape(
+    {name: REQUESTS[name] for name in ("ms", "device", "ip_key", "prefix_key", "ssp_id")}
+    | dict.fromkeys(("id", "node_id"), pl.Int64)
+    | dict.fromkeys(("held_out", "withheld", "lapse"), pl.Boolean)
+    | dict.fromkeys(("true_lat", "true_lon"), pl.Float64),
+    key=pl.col("ip_key"),
+)
+UNLOCATED = Shape({"requests": pl.Int64})
 
 
 @dataclass(frozen=True)
@@ -75,18 +80,15 @@ class HoldOut:
 
 
 def hide_fixes(requests: Requests, hold_out: HoldOut) -> Requests:
-    by_device = requests if requests.grouping == "device" else rewrite(requests, lambda rows: rows, "device")
-    # One parcel for each bucket, so that `blank` sees whole devices.
-    merged = parcels.transform(
-        by_device.parcels, lambda tables: [Shipment("requests", tables["requests"])], requests.buckets
-    )
-    return rewrite(replace(by_device, parcels=merged), hold_out.blank, "device")
+    return replace(requests, rows=apply(hold_out.blank, requests.by_device, gives=requests.by_device.shape).stored())
 
 
-def pose_questions(requests: Requests, hold_out: HoldOut, settings: Settings) -> DataFrame:
-    """Parcels of `questions`, cut by `ip_key`, and of how many requests are `unlocated`."""
-    examiner = Examiner(hold_out, grade(requests), requests.day, requests.key, settings.robust.max_speed_mps)
-    return parcels.gather(each_group(requests, "device", examiner.ask), requests.buckets)
+def pose_questions(requests: Requests, hold_out: HoldOut, settings: Settings) -> tuple[Rows, int]:
+    """The QUESTIONS, and how many requests are unlocated."""
+    grades, crowded = fixes.grade_sources(requests), requests.profile.crowded_addresses
+    examiner = Examiner(hold_out, grades, requests.day, requests.key, settings.robust.max_speed_mps, crowded)
+    questions, unlocated = split(examiner.ask, requests.by_device, gives=[QUESTIONS, UNLOCATED])
+    return questions, int(unlocated.collect()["requests"].sum())
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,9 @@ class Examiner:
     day: date
     key: Key
     max_speed_mps: float
+    crowded: Crowds = field(default_factory=Crowds)
 
-    def ask(self, requests: pl.DataFrame) -> Iterator[Shipment]:
+    def ask(self, requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """A question is a request whose sure fix is `held_out`, or one of a sample that really came with none.
 
         Either may be a `lapse`: a request with no fix from an app that does send them.
@@ -110,8 +113,6 @@ class Examiner:
             held_out=pl.col("withheld") | pl.col("lapsed"),
         )
         unlocated = ~pl.col("kept")
-        yield Shipment("unlocated", today.select(requests=unlocated.sum()))
-
         today = today.with_columns(NodeNamer("robust", self.day, self.key)(today))
         is_sampled = draw(pl.col("node_id"), "unlocated") < self.hold_out.share
         is_test = pl.col("held_out") & self._is_sure(requests, today.filter("held_out", "kept")["device"])
@@ -128,10 +129,10 @@ class Examiner:
             true_lat="lat",
             true_lon="lon",
         )
-        yield Shipment("questions", questions.sort("id", "true_lat").unique("id", keep="first"), pl.col("ip_key"))
+        return questions.sort("id", "true_lat").unique("id", keep="first"), today.select(requests=unlocated.sum())
 
     def _is_sure(self, requests: pl.DataFrame, devices: pl.Series) -> pl.Expr:
         """Whether the fix of a request of one of these devices can stand as the truth."""
         theirs = requests.filter(DEVICE.is_in(devices.unique().implode()))
-        visits = find_visits(theirs, self.grades, self.day, self.key, self.max_speed_mps).filter(IS_SURE)
+        visits = visits_of(theirs, self.grades, self.day, self.key, self.max_speed_mps, self.crowded).filter(IS_SURE)
         return (pl.col("error_m") < TRUTH_ERROR_M) & pl.col("node_id").is_in(visits["visit"].implode())

@@ -1,6 +1,6 @@
 """The GeoIP database that the user has today, as one more method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,17 +9,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.evaluation.rivals import INCUMBENT, Exam
+from hyperlocal_spark.evaluation.rivals import INCUMBENT, ask
 from hyperlocal_spark.ingest.addresses import address_keys
 from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name
 from hyperlocal_spark.ingest.ip_databases.ranges import NOT_FOUND, Ranges, load_ranges
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.profile import Profile
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.parcels import Shipment
+from hyperlocal_spark.runtime.buckets import Rows, Shape, pack
 
-GuessByIncumbent = Callable[[Exam], DataFrame]
+GuessByIncumbent = Callable[[Rows], Rows]
+KNOWN = Shape({"ip_key": pl.Int64, "number": pl.UInt64, "lat": pl.Float64, "lon": pl.Float64}, key=pl.col("ip_key"))
 COLUMNS = {
     "latitude": ("latitude", "lat", "location.latitude"),
     "longitude": ("longitude", "lon", "lng", "long", "location.longitude"),
@@ -54,20 +54,21 @@ def require_raw_addresses(profile: Profile) -> None:
         raise InputError("The logs' IPs are hashed, so no GeoIP database can look them up. Leave out --incumbent.")
 
 
-def guess_by_incumbent(exam: Exam, incumbent: Incumbent, screened: DataFrame, keying: Keying) -> DataFrame:
+def guess_by_incumbent(questions: Rows, incumbent: Incumbent, screened: DataFrame, keying: Keying) -> Rows:
     """Requests keep no address, so this reads the logs' addresses again."""
 
-    def look_up(chunk: pa.Table) -> Iterator[Shipment]:
+    def look_up(chunk: pa.Table) -> list[pl.DataFrame]:
         found = incumbent.locate(address_keys(pl.Series(chunk["ip"]).unique(), keying.key, keying.upstream_hash))
         # A truncated address is asked about under its prefix's key.
         keys = pl.concat(found.select("number", "lat", "lon", ip_key=name) for name in ("ip_key", "prefix_key"))
-        yield Shipment("known", _lowest_addresses(keys), pl.col("ip_key"))
+        return [_lowest_addresses(keys)]
 
     def guess(asked: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
         return asked.join(_lowest_addresses(known), "ip_key").with_columns(method=pl.lit(INCUMBENT))
 
     addresses = screened.where(F.col("outcome") == Outcome.USED).select("ip")
-    return exam.answer(parcels.pack(addresses, look_up, exam.buckets), "ip_key", guess)
+    (known,) = pack(addresses, look_up, [KNOWN], questions.buckets)
+    return ask(questions, known, "ip_key", guess)
 
 
 def _lowest_addresses(known: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,8 @@
 """The paper's experiment: each known node is inferred from its known neighbours, in many variants at once."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import polars as pl
@@ -11,19 +11,25 @@ from graphframes.lib import AggregateMessages as Message
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from hyperlocal_spark.evaluation.counts import count_by, counted
 from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference import wvrn
-from hyperlocal_spark.inference.points import BY_POINT
-from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.buckets import Rows, Shape, from_spark
 from hyperlocal_spark.runtime.caching import cached
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
 from hyperlocal_spark.settings import Settings
+from hyperlocal_spark.warehouse.tables import LEVELS
 
 KINDS = ("all", "mobile", "fixed")
 WEIGHTS = ("min-iat", "num-moves")
 RADII_M = (0, 10, 100, 1000, 10_000, math.inf)
 IAT_LIMITS_S = (10, 60, 600, 3600, 21_600, math.inf)
 SLACKS_KM = (0, 1, 2, 5, 10, 25, 50, 100)
+# A known node has `mobile`, and a prediction of it has the other three.
+PREDICTIONS = Shape(
+    {"id": pl.Int64, "lat": pl.Float64, "lon": pl.Float64, "variant": pl.Int32}
+    | dict.fromkeys(("mobile", "lone", "answerable"), pl.Boolean),
+    key=pl.col("id"),
+)
 
 
 class Variant(NamedTuple):
@@ -45,10 +51,8 @@ def both_ways(edges: DataFrame) -> DataFrame:
     return edges.unionByName(edges.withColumns({"src": F.col("dst"), "dst": F.col("src")}))
 
 
-def predict(
-    graphs: Mapping[float, GraphFrame], variants: Sequence[Variant], settings: Settings, buckets: int
-) -> DataFrame:
-    """Parcels of the known `nodes` that have known neighbours, and of their `predictions`. `graphs` is by radius."""
+def predict(graphs: Mapping[float, GraphFrame], variants: Sequence[Variant], settings: Settings, buckets: int) -> Rows:
+    """The known nodes that have known neighbours, and their predictions. `graphs` is by radius."""
     arcs = cached(reduce(DataFrame.union, (_known_arcs(graph, radius) for radius, graph in graphs.items())))
     nodes = arcs.select(F.col("src").alias("id"), "mobile", "lat", "lon").distinct()
     # Each variant has its own copy of a receiving node, so one round of messages serves them all.
@@ -65,36 +69,39 @@ def predict(
         (F.col("neighbours") == 1).alias("lone"),
         wvrn.is_answerable(settings.inference.lone_neighbour_max_iat_s).alias("answerable"),
     )
-    packed = parcels.pack_as(predictions, "predictions", BY_POINT, buckets)
-    return packed.union(parcels.pack_as(nodes, "nodes", BY_POINT, buckets))
+    return from_spark(predictions.unionByName(nodes, allowMissingColumns=True), PREDICTIONS, buckets)
 
 
-def mark(tables: Tables, variants: Sequence[Variant], centroids: pl.DataFrame | None) -> Iterator[Shipment]:
-    """By node: predictions and nodes with their block groups -> counts. With `centroids`, Figures 11 and 12's too."""
-    if "predictions" not in tables:
-        return
-    nodes = tables["nodes"].drop_nulls("geoid").rename({"geoid": "true_geoid"})
+def mark(predictions: Rows, variants: Sequence[Variant], centroids: pl.DataFrame) -> dict[str, Rows]:
+    """Once the predictions and their nodes have block groups."""
+    return counted(
+        ["outcomes", "disagreements", "slacks", "counties"], partial(_mark, variants, centroids), predictions
+    )
+
+
+def _mark(variants: Sequence[Variant], centroids: pl.DataFrame, rows: pl.DataFrame) -> list[pl.DataFrame]:
+    nodes = rows.drop_nulls(["mobile", "geoid"]).select("id", "mobile", true_geoid="geoid")
     right = (pl.col("geoid") == pl.col("true_geoid")).fill_null(False)
-    marked = tables["predictions"].join(nodes, "id").with_columns(right=right)
-    yield Shipment("outcomes", marked.group_by("variant", "mobile", "lone", "answerable", "right").len("count"))
-
-    answered = marked.filter("answerable")
+    marked = rows.drop_nulls("variant").drop("mobile", "lat", "lon").join(nodes, "id").with_columns(right=right)
+    answered, differing = marked.filter("answerable"), []
     for neighbours in KINDS:
         first, second = (
             answered.filter(variant=variants.index(Variant(variants[0].radius_m, neighbours, weight)))
             for weight in WEIGHTS
         )
-        differing = first.join(second.select("id", "right"), "id").filter(pl.col("right") != pl.col("right_right"))
-        counts = differing.group_by("mobile", min_iat_right="right").len("count")
-        yield Shipment("disagreements", counts.with_columns(neighbours=pl.lit(neighbours)))
+        pairs = first.join(second.select("id", "right"), "id").filter(pl.col("right") != pl.col("right_right"))
+        differing.append(pairs.with_columns(neighbours=pl.lit(neighbours), min_iat_right="right"))
 
-    if centroids is not None:
-        core = answered.filter(variant=0)
-        pairs = core.join(centroids, "geoid").join(centroids, left_on="true_geoid", right_on="geoid", suffix="_true")
-        apart_km = distance_m(LAT, LON, pl.col("lat_true"), pl.col("lon_true")) / 1000
-        slack_km = pl.coalesce(pl.when(apart_km <= slack).then(slack) for slack in SLACKS_KM)
-        yield Shipment("slacks", pairs.group_by("mobile", slack_km=slack_km).len("count"))
-        yield Shipment("counties", core.group_by(pl.col("true_geoid").str.head(5), "right").len("count"))
+    core = answered.filter(variant=0)
+    pairs = core.join(centroids, "geoid").join(centroids, left_on="true_geoid", right_on="geoid", suffix="_true")
+    apart_km = distance_m(LAT, LON, pl.col("lat_true"), pl.col("lon_true")) / 1000
+    slack_km = pl.coalesce(pl.when(apart_km <= slack).then(slack) for slack in SLACKS_KM)
+    return [
+        count_by("outcomes", marked),
+        count_by("disagreements", pl.concat(differing)),
+        count_by("slacks", pairs.with_columns(slack_km=slack_km)),
+        count_by("counties", core.with_columns(pl.col("true_geoid").str.head(LEVELS["county"]))),
+    ]
 
 
 def _known_arcs(graph: GraphFrame, radius_m: float) -> DataFrame:

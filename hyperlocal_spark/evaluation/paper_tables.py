@@ -9,21 +9,9 @@ from scipy.special import bdtr
 from hyperlocal_spark.evaluation.leave_one_out import IAT_LIMITS_S, KINDS, RADII_M, SLACKS_KM, WEIGHTS, Variant
 from hyperlocal_spark.evaluation.scores import pool_areas
 from hyperlocal_spark.evaluation.statistics import percent, unless_tiny, with_interval
+from hyperlocal_spark.ingest.profile import Profile
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
-from hyperlocal_spark.runtime.parcels import Tables
 
-FLAG, NUMBER, TEXT = pl.Boolean, pl.Int64, pl.String
-# What each table of counts is by. A day too small to have one gets it empty.
-COUNTS: dict[str, dict[str, type[pl.DataType]]] = {
-    "traffic": {"ssp_id": NUMBER, "mobile": FLAG},
-    "moves": {"last_ssp_id": NUMBER, "ssp_id": NUMBER, "last_mobile": FLAG, "mobile": FLAG},
-    "outcomes": {"variant": NUMBER, **dict.fromkeys(("mobile", "lone", "answerable", "right"), FLAG)},
-    "disagreements": {"neighbours": TEXT, **dict.fromkeys(("mobile", "min_iat_right"), FLAG)},
-    "reclassified": {"radius_m": pl.Float64, "mobile": FLAG},
-    "degrees": {"mobile": FLAG, "neighbours": TEXT, "among": TEXT, "from_degree": NUMBER},
-    "slacks": {"mobile": FLAG, "slack_km": NUMBER},
-    "counties": {"true_geoid": TEXT, "right": FLAG},
-}
 COUNT, MOBILE, LONE, ANSWERABLE = (pl.col(name) for name in ("count", "mobile", "lone", "answerable"))
 TARGETS = {"all": pl.lit(True), "mobile": MOBILE, "fixed": ~MOBILE}
 NODES_PER_DEVICE = 5  # A map's cell must be about many people, and a phone makes several nodes.
@@ -31,9 +19,8 @@ NODES_PER_DEVICE = 5  # A map's cell must be about many people, and a phone make
 
 @dataclass(frozen=True)
 class PaperTables:
-    counted: Tables
-    tallies: pl.DataFrame
-    ssps: Mapping[int, str]
+    counts: Mapping[str, pl.DataFrame]
+    profile: Profile
     variants: Sequence[Variant]
     min_cell: int
 
@@ -65,7 +52,7 @@ class PaperTables:
         }
 
     def _requests(self) -> pl.DataFrame:
-        mobile = self._counts("traffic").group_by(self._ssp("ssp_id", "ssp")).agg(mobile=_count_of(MOBILE))
+        mobile = self.counts["traffic"].group_by(ssp=self.profile.ssp_name("ssp_id")).agg(mobile=_count_of(MOBILE))
         by_ssp = self._located_by_ssp().join(mobile, "ssp").sort("ssp")
         overall = by_ssp.select(pl.lit("all").alias("ssp"), pl.sum("requests", "fixes", "mobile"))
         requests = pl.col("requests")
@@ -88,12 +75,14 @@ class PaperTables:
         kinds = {"all": pl.lit(True), "mobile to mobile": last & MOBILE, "fixed to fixed": ~last & ~MOBILE}
         same_ssp = pl.col("last_ssp_id") == pl.col("ssp_id")
         return pl.concat(
-            self._share(self._counts("moves").filter(chosen), "moves", "homophily", same_ssp, between=name)
+            self._share(self.counts["moves"].filter(chosen), "moves", "homophily", same_ssp, between=name)
             for name, chosen in kinds.items()
         )
 
     def _ssp_matrix(self) -> pl.DataFrame:
-        pairs = self._counts("moves").group_by(self._ssp("last_ssp_id", "from_ssp"), self._ssp("ssp_id", "to_ssp"))
+        pairs = self.counts["moves"].group_by(
+            from_ssp=self.profile.ssp_name("last_ssp_id"), to_ssp=self.profile.ssp_name("ssp_id")
+        )
         moves = pl.col("moves")
         shares = pairs.agg(moves=COUNT.sum()).with_columns(share=percent(moves, moves.sum().over("from_ssp")))
         return shares.filter(moves >= self.min_cell).sort("from_ssp", "to_ssp")
@@ -120,7 +109,7 @@ class PaperTables:
         rows = []
         for target, is_target in TARGETS.items():
             for neighbours in KINDS:
-                differing = self._counts("disagreements").filter(is_target, neighbours=neighbours)
+                differing = self.counts["disagreements"].filter(is_target, neighbours=neighbours)
                 only = [int(differing.filter(min_iat_right=first)["count"].sum()) for first in (True, False)]
                 p_value = min(1.0, 2 * float(bdtr(min(only), sum(only), 0.5)))
                 rows.append((target, neighbours, *only, float(f"{p_value:.3g}")))
@@ -130,14 +119,14 @@ class PaperTables:
 
     def _degrees(self) -> pl.DataFrame:
         keys = ("target", "neighbours", "among", "from_degree")
-        degrees = self._counts("degrees")
+        degrees = self.counts["degrees"]
         targets = pl.concat(
             degrees.filter(chosen).with_columns(target=pl.lit(name)) for name, chosen in TARGETS.items()
         )
         return targets.group_by(keys).agg(nodes=COUNT.sum()).filter(pl.col("nodes") >= self.min_cell).sort(keys)
 
     def _reclassified(self) -> pl.DataFrame:
-        ips = self._counts("reclassified")
+        ips = self.counts["reclassified"]
         return pl.concat(
             self._share(ips.filter(radius_m=radius), "ips", "made_mobile", MOBILE, radius_m=float(radius))
             for radius in RADII_M
@@ -145,8 +134,8 @@ class PaperTables:
 
     def _slack(self) -> pl.DataFrame:
         # A prediction outside every block group has no centroid, and is wrong at any slack.
-        all_made = self._counts("outcomes").filter(ANSWERABLE, variant=0).select("mobile", "count")
-        measured = self._counts("slacks")
+        all_made = self.counts["outcomes"].filter(ANSWERABLE, variant=0).select("mobile", "count")
+        measured = self.counts["slacks"]
         unmeasured = pl.concat([all_made, measured.select("mobile", -COUNT)])
         predictions = pl.concat([measured, unmeasured], how="diagonal")
         return pl.concat(
@@ -164,13 +153,13 @@ class PaperTables:
 
     def _counties(self) -> pl.DataFrame:
         minimum = NODES_PER_DEVICE * self.min_cell
-        areas = pool_areas(self._counts("counties"), {"county": 5, "state": 2}, COUNT.sum(), minimum)
+        areas = pool_areas(self.counts["counties"], {"county": 5, "state": 2}, COUNT.sum(), minimum)
         accuracy = with_interval("accuracy", _count_of(pl.col("right")), COUNT.sum(), COUNT.sum())
         return areas.group_by("level", "area_id").agg(COUNT.sum().alias("predictions"), *accuracy).sort("area_id")
 
     def _accuracy(self, variant: Variant, support: pl.Expr, /, **labels: str | float) -> pl.DataFrame:
         is_target = TARGETS[str(labels["target"])]
-        outcomes = self._counts("outcomes").filter(support, is_target, variant=self.variants.index(variant))
+        outcomes = self.counts["outcomes"].filter(support, is_target, variant=self.variants.index(variant))
         mobile = outcomes.select(mobile=percent(_count_of(MOBILE), COUNT.sum()), size=COUNT.sum())
         shown = mobile.select(unless_tiny(pl.col("size"), self.min_cell, "mobile"))
         return self._share(outcomes, "predictions", "accuracy", pl.col("right"), **labels).hstack(shown)
@@ -185,14 +174,9 @@ class PaperTables:
         return row.select(*names, unless_tiny(pl.col(size), self.min_cell, *row.columns))
 
     def _located_by_ssp(self) -> pl.DataFrame:
-        return self.tallies.filter("has_id", outcome=Outcome.USED).group_by("ssp").agg(pl.sum("requests", "fixes"))
-
-    def _counts(self, name: str) -> pl.DataFrame:
-        schema = pl.Schema(COUNTS[name] | {"count": NUMBER})
-        return self.counted.get(name, pl.DataFrame(schema=schema)).cast(schema)
-
-    def _ssp(self, column: str, name: str) -> pl.Expr:
-        return pl.col(column).replace_strict(self.ssps).cast(TEXT).alias(name)
+        return (
+            self.profile.tallies.filter("has_id", outcome=Outcome.USED).group_by("ssp").agg(pl.sum("requests", "fixes"))
+        )
 
 
 def _count_of(condition: pl.Expr) -> pl.Expr:

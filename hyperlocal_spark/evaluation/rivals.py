@@ -1,62 +1,42 @@
-"""The methods that `robust` is compared with. Each ships `guesses`: a `method`, a question's `id` and a point."""
+"""The methods that `robust` is compared with. Each guesses a point for some of the questions."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import polars as pl
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark.evaluation.holdout import HoldOut
+from hyperlocal_spark.evaluation.holdout import QUESTIONS, HoldOut
 from hyperlocal_spark.graph.paper import build_graph
-from hyperlocal_spark.inference.points import BY_POINT
-from hyperlocal_spark.inference.robust.fixes import COARSE_M, grade_fixes
-from hyperlocal_spark.inference.robust.flow import grade
+from hyperlocal_spark.inference.robust.fixes import COARSE_M, grade_fixes, grade_sources
 from hyperlocal_spark.inference.wvrn import infer_positions
-from hyperlocal_spark.ingest.requests import Requests, each_chunk
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
+from hyperlocal_spark.ingest.requests import REQUESTS, Requests
+from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, from_spark
 from hyperlocal_spark.serving.answers import NodeNamer
 from hyperlocal_spark.settings import Settings
 
 PAPER_METHODS = ("paper-min-iat", "paper-num-moves")
 NEAREST_FIX, PREFIX_MAJORITY, INCUMBENT, TRUTH = "nearest-fix", "prefix-majority", "incumbent", "truth"
 MAX_PREFIX_VOTERS = 15
+GUESSES = Shape({"method": pl.String, "id": pl.Int64, "lat": pl.Float64, "lon": pl.Float64})
+FIXES = Shape({name: REQUESTS[name] for name in ("device", "ms", "ip_key", "prefix_key", "lat", "lon")})
+# A rival is never shown the truth.
+ASKED = Shape({name: kind for name, kind in QUESTIONS.columns.items() if not name.startswith("true_")})
 
 
-@dataclass(frozen=True)
-class Exam:
-    """The held-out questions, for a method to answer from what it knows."""
-
-    questions: DataFrame
-    buckets: int
-
-    def truths(self) -> DataFrame:
-        method = pl.lit(TRUTH)
-        return self._reship(
-            lambda asked: _as_guesses(asked.with_columns(lat="true_lat", lon="true_lon", method=method))
-        )
-
-    def answer(
-        self, known: DataFrame, by: str, guess: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]
-    ) -> DataFrame:
-        """`known` is parcels of one table of that name, cut `by` a column that the questions have too."""
-
-        def answer(tables: Tables) -> Iterator[Shipment]:
-            if "known" in tables:
-                yield _as_guesses(guess(tables["questions"], tables["known"]))
-
-        asked = self._reship(
-            lambda rows: Shipment("questions", rows.filter("withheld").drop_nulls(by).drop("^true_.*$"), pl.col(by))
-        )
-        return parcels.exchange(asked.union(known), answer, self.buckets)
-
-    def _reship(self, ship: Callable[[pl.DataFrame], Shipment]) -> DataFrame:
-        questions = parcels.named(self.questions, "questions")
-        return parcels.transform(questions, lambda tables: [ship(tables["questions"])], self.buckets)
+def truths(questions: Rows) -> Rows:
+    method = pl.lit(TRUTH)
+    return questions.map(
+        lambda rows: rows.select("id", lat="true_lat", lon="true_lon", method=method).drop_nulls(), GUESSES
+    )
 
 
-def guess_by_paper(exam: Exam, hidden: Requests, settings: Settings) -> DataFrame:
+def ask(questions: Rows, known: Rows, by: str, guess: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]) -> Rows:
+    """Puts the withheld questions to a method, beside what it knows of their column `by`."""
+    asked = questions.map(lambda rows: rows.filter("withheld").drop_nulls(by), ASKED.by(pl.col(by)))
+    return apply(lambda *tables: guess(*tables).drop_nulls("lat"), asked, known.by(pl.col(by)), gives=GUESSES)
+
+
+def guess_by_paper(questions: Rows, hidden: Requests, settings: Settings) -> Rows:
     graph = build_graph(hidden, settings.graph)
     observed = graph.vertices.where("seen_at IS NULL AND lat IS NOT NULL").withColumn(
         "method", F.explode(F.lit(list(PAPER_METHODS)))
@@ -71,24 +51,22 @@ def guess_by_paper(exam: Exam, hidden: Requests, settings: Settings) -> DataFram
         nodes = pl.concat(asked.select("id", node=node) for node in (name_mobile_nodes(asked), "ip_key"))
         return nodes.join(known.rename({"id": "node"}), "node")
 
-    return exam.answer(parcels.pack_as(positions, "known", pl.col("ip_key"), exam.buckets), "ip_key", guess)
+    known = from_spark(positions, GUESSES.adding(ip_key=pl.Int64).by(pl.col("ip_key")), questions.buckets)
+    return ask(questions, known, "ip_key", guess)
 
 
-def guess_by_rules_of_thumb(exam: Exam, hidden: Requests, hold_out: HoldOut) -> DataFrame:
+def guess_by_rules_of_thumb(questions: Rows, hidden: Requests, hold_out: HoldOut) -> list[Rows]:
     """The device's nearest fix in time, and the voters of its prefix. Neither is given false or coarse fixes."""
-    grades = grade(hidden)
+    grades = grade_sources(hidden)
 
-    def list_fixes(requests: pl.DataFrame) -> Iterator[Shipment]:
-        good = grade_fixes(requests.lazy(), grades).filter(pl.col("error_m") <= COARSE_M, pl.col("ms") >= 0)
-        fixes = good.select("device", "ms", "ip_key", "prefix_key", "lat", "lon").collect()
-        yield Shipment("of_devices", fixes.filter(hold_out.takes_part), pl.col("device"))
-        yield Shipment("of_prefixes", _first_fixes(fixes.drop_nulls("prefix_key")), pl.col("prefix_key"))
+    def list_fixes(requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        good = grade_fixes(requests.lazy(), grades).filter(pl.col("error_m") <= COARSE_M, pl.col("ms") >= 0).collect()
+        return good.filter(hold_out.takes_part), _first_fixes(good.drop_nulls("prefix_key"))
 
-    listed = parcels.gather(each_chunk(hidden, list_fixes), exam.buckets)
-    of_devices, of_prefixes = (
-        parcels.named(listed, name).withColumn("name", F.lit("known")) for name in ("of_devices", "of_prefixes")
+    of_devices, of_prefixes = hidden.rows.split(
+        list_fixes, [FIXES.by(pl.col("device")), FIXES.by(pl.col("prefix_key"))]
     )
-    return exam.answer(of_devices, "device", nearest_fix).union(exam.answer(of_prefixes, "prefix_key", prefix_voters))
+    return [ask(questions, of_devices, "device", nearest_fix), ask(questions, of_prefixes, "prefix_key", prefix_voters)]
 
 
 def nearest_fix(asked: pl.DataFrame, fixes: pl.DataFrame) -> pl.DataFrame:
@@ -113,7 +91,3 @@ def majorities(voters: pl.DataFrame) -> pl.DataFrame:
 def _first_fixes(fixes: pl.DataFrame) -> pl.DataFrame:
     """One vote for each device on each address, however chatty it is."""
     return fixes.sort("ms", "lat", "lon").unique(["device", "ip_key"], keep="first")
-
-
-def _as_guesses(rows: pl.DataFrame) -> Shipment:
-    return Shipment("guesses", rows.select("method", "id", "lat", "lon").drop_nulls(), BY_POINT)

@@ -1,45 +1,46 @@
 """Puts the questions to `robust` and to yesterday's lookup, and lays every method's answers beside the truth."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark.evaluation.rivals import PREFIX_MAJORITY, TRUTH, Exam, majorities
+from hyperlocal_spark.evaluation.rivals import PREFIX_MAJORITY, TRUTH, majorities
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference.robust import flow
+from hyperlocal_spark.inference.robust.context import History
+from hyperlocal_spark.ingest.crowds import Crowds
+from hyperlocal_spark.ingest.profile import Profile
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
-from hyperlocal_spark.serving.answers import GEOID, answer_from_locations, answer_from_lookup
+from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, from_spark
+from hyperlocal_spark.serving.answers import ANSWER, GEOID, answer_from_locations, answer_from_lookup, group_locations
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LOCATIONS
 
 ROBUST, LOOKUP = "robust", "lookup"
 URBAN_KM2 = 4  # A block group has about 1,500 people, so this is about 1,000 to the square mile.
+KINDS = Shape({"ip_key": pl.Int64, "connection": pl.String}, key=pl.col("ip_key"))
 
 
 def answer_by_robust(
-    exam: Exam, hidden: Requests, history: flow.History | None, block_groups: DataFrame, settings: Settings
+    questions: Rows, hidden: Requests, history: History | None, atlas: Atlas, settings: Settings
 ) -> pl.DataFrame:
     """Every question, with the `connection` that its IP was found to be and its answer, however unsure."""
     unfiltered = settings.model_copy(update={"robust": settings.robust.model_copy(update={"min_confidence": 0})})
-    located = flow.locate_day(hidden, history, block_groups, unfiltered).tables
+    located = flow.locate_day(hidden, history, atlas, unfiltered).tables
+    kinds = from_spark(located[IP_EVIDENCE].selectExpr("ip_key", "kind AS connection"), KINDS, questions.buckets)
+    locations = group_locations(located[LOCATIONS], Crowds(), questions.buckets)
 
-    def add_connections(tables: Tables) -> Iterator[Shipment]:
-        kinds = tables.get("kinds", pl.DataFrame(schema={"ip_key": pl.Int64, "kind": pl.String}))
-        questions = tables["questions"].join(kinds.unique("ip_key").rename({"kind": "connection"}), "ip_key", "left")
-        yield Shipment("questions", questions, pl.col("ip_key"))
+    def answer(asked: pl.DataFrame, locations: pl.DataFrame, kinds: pl.DataFrame) -> pl.DataFrame:
+        return answer_from_locations(asked, locations).join(kinds.unique("ip_key"), "ip_key", "left")
 
-    kinds = parcels.pack_as(located[IP_EVIDENCE].select("ip_key", "kind"), "kinds", pl.col("ip_key"), exam.buckets)
-    questions = parcels.exchange(parcels.named(exam.questions, "questions").union(kinds), add_connections, exam.buckets)
-    answers, _ = answer_from_locations(questions, located[LOCATIONS], exam.buckets)
-    return parcels.collect_rows(answers).with_columns(GEOID).drop("area_id", "radius_m", "replaces_fixes")
+    answers = apply(answer, questions, locations, kinds, gives=questions.shape.adding(**ANSWER, **KINDS.columns))
+    return answers.collect().with_columns(GEOID)
 
 
-def answer_by_lookup(exam: Exam, lookup: DataFrame) -> pl.DataFrame:
-    found = answer_from_lookup(parcels.named(exam.questions, "questions"), lookup, exam.buckets)
-    return parcels.collect_rows(found).select("id", GEOID, "confidence", "source")
+def answer_by_lookup(questions: Rows, lookup: DataFrame, profile: Profile) -> pl.DataFrame:
+    return answer_from_lookup(questions, lookup, profile).collect().select("id", GEOID, "confidence", "source")
 
 
 def lay_out(
@@ -48,7 +49,7 @@ def lay_out(
     guesses: pl.DataFrame,
     rivals: Sequence[str],
     centroids: pl.DataFrame,
-    ssps: Mapping[int, str],
+    profile: Profile,
 ) -> pl.DataFrame:
     """One row for each `method` and question, with a null `geoid` where the method gave none.
 
@@ -60,19 +61,8 @@ def lay_out(
         robust.join(truths.join(sizes, "true_geoid"), "id", "left")
         .filter(~pl.col("held_out") | pl.col("true_geoid").is_not_null())
         .select(
-            *(
-                "id",
-                "device",
-                "prefix_key",
-                "held_out",
-                "withheld",
-                "lapse",
-                "connection",
-                "true_geoid",
-                "true_lat",
-                "true_lon",
-            ),
-            ssp=pl.col("ssp_id").replace_strict(ssps).cast(pl.String),
+            *("id", "device", "prefix_key", "held_out", "withheld", "lapse", "connection", "^true_.*$"),
+            ssp=profile.ssp_name(),
             density=pl.when("urban").then(pl.lit("urban")).otherwise(pl.lit("rural")),
         )
     )

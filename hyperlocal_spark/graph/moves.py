@@ -3,9 +3,13 @@
 import numpy as np
 import polars as pl
 
+from hyperlocal_spark.runtime.buckets import Shape
 from hyperlocal_spark.runtime.indexing import time_order
 
 IAT_BOUNDS_S = (10, 60, 600, 3600, 21_600)  # `iat_counts` has the moves up to each of these, then the rest.
+EDGES = Shape(
+    dict.fromkeys(("src", "dst", "num_moves"), pl.Int64) | {"min_iat": pl.Float64, "iat_counts": pl.List(pl.Int32)}
+)
 
 
 def find_moves(sightings: pl.DataFrame, min_iat_s: float) -> pl.DataFrame:

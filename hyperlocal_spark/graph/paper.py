@@ -1,75 +1,61 @@
 """Requests -> the paper's movement graph."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import polars as pl
 from graphframes import GraphFrame
-from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from hyperlocal_spark.graph.moves import find_moves, sum_moves
+from hyperlocal_spark.graph.moves import EDGES, find_moves, sum_moves
 from hyperlocal_spark.graph.nodes import mobile_node_ids, sight_nodes
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import midnight_ms
-from hyperlocal_spark.ingest.requests import Requests, each_group
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.parcels import Shipment, Tables, unpack
+from hyperlocal_spark.ingest.requests import Requests
+from hyperlocal_spark.runtime.buckets import Rows, Shape, split
 from hyperlocal_spark.settings.method import Graph
 
-# Vertices also have `frontier`, which marks known fixed IPs and both ends of each edge between the known and the
-# unknown. `known_end` is the known end of such an edge. Nothing else can send or need a message.
-VERTICES = "id long, ip_key long, kind string, seen_at timestamp, lat double, lon double"
-EDGES = "src long, dst long, num_moves long, min_iat double, iat_counts array<int>, known_end long"
+# `frontier` marks known fixed IPs and both ends of each edge between the known and the unknown. `known_end` is the
+# known end of such an edge. Nothing else can send or need a message.
+NODE = {"id": pl.Int64, "ip_key": pl.Int64, "seen_at": pl.Datetime("us", "UTC"), "lat": pl.Float64, "lon": pl.Float64}
+NODES = Shape(NODE | {"frontier": pl.Boolean}, key=pl.col("id"))
+MOVES = Shape(dict.fromkeys(("src", "dst", "known_end"), pl.Int64) | {"iat": pl.Float64}, pl.col("src") ^ pl.col("dst"))
+VERTICES, CROSSINGS = Shape(NODE | {"kind": pl.String}), EDGES.adding(known_end=pl.Int64)
 
 
 def build_graph(requests: Requests, settings: Graph) -> GraphFrame:
     """Every fixed IP, the mobile nodes that have an edge, and the undirected edges, with `src` < `dst`."""
-    return link_sightings(sightings_by_device(requests, settings.radius_m), requests, settings)
+    return link_sightings(sight_nodes(requests, settings.radius_m), requests, settings)
 
 
-def link_sightings(by_device: DataFrame, requests: Requests, settings: Graph) -> GraphFrame:
+def link_sightings(sightings: Rows, requests: Requests, settings: Graph) -> GraphFrame:
     link = partial(_link, min_iat_s=settings.min_iat_s, midnight=midnight_ms(requests.day), key=requests.key)
-    by_node = parcels.exchange(by_device, link, requests.buckets)
-    frontier, interior, crossing, inner = parcels.gather_apart(
-        parcels.exchange(by_node, _merge, requests.buckets), requests.buckets, ["frontier"], ["interior"], ["crossing"]
-    )
+    nodes, moves = split(link, sightings, gives=[NODES, MOVES])
+    parts = split(_merge, nodes, moves, gives=[VERTICES, VERTICES, CROSSINGS, EDGES])
+    frontier, interior, crossing, inner = (rows.to_spark() for rows in parts)
     # Constants let Spark skip a whole branch when it is asked for the frontier.
     return GraphFrame(
-        _rows(frontier, VERTICES, frontier=F.lit(True)).union(_rows(interior, VERTICES, frontier=F.lit(False))),
-        _rows(crossing, EDGES).union(_rows(inner, EDGES, known_end=F.lit(None).cast("long"))),
+        frontier.withColumn("frontier", F.lit(True)).union(interior.withColumn("frontier", F.lit(False))),
+        crossing.union(inner.withColumn("known_end", F.lit(None).cast("long"))),
     )
 
 
-def _rows(table: DataFrame, schema: str, **constants: Column) -> DataFrame:
-    return unpack(table, schema).withColumns(constants)
-
-
-def sightings_by_device(requests: Requests, radius_m: float) -> DataFrame:
-    def sight(rows: pl.DataFrame) -> Iterator[Shipment]:
-        of_the_day = rows.filter(~pl.col("anonymous"), pl.col("ms") >= 0)
-        yield Shipment("sightings", sight_nodes(of_the_day, radius_m), pl.col("device"))
-
-    return each_group(requests, "ip", sight)
-
-
-def _link(tables: Tables, min_iat_s: float, midnight: int, key: Key) -> Iterator[Shipment]:
-    sightings = tables["sightings"]
+def _link(sightings: pl.DataFrame, min_iat_s: float, midnight: int, key: Key) -> tuple[pl.DataFrame, pl.DataFrame]:
     moves = find_moves(sightings, min_iat_s)
     crosses = moves["lat"].is_null() != moves["last_lat"].is_null()
     later, earlier = (
         _as_nodes(moves, prefix, midnight, key).with_columns(frontier=crosses) for prefix in ("", "last_")
     )
-    fixed = sightings.filter(~pl.col("mobile")).unique("ip_key")
-    resident = _as_nodes(fixed, "", midnight, key).with_columns(frontier=pl.col("lat").is_not_null())
-    yield Shipment("vertices", pl.concat([later, earlier, resident]), pl.col("id"))
+    ends, is_mobile = pl.concat([later, earlier]), pl.col("seen_at").is_not_null()
+    # A fixed IP is listed once, however many moves it has.
+    is_crossed = pl.col("id").is_in(ends.filter("frontier", ~is_mobile)["id"].implode())
+    fixed = _as_nodes(sightings.filter(~pl.col("mobile")).unique("ip_key"), "", midnight, key)
+    nodes = pl.concat([ends.filter(is_mobile), fixed.with_columns(frontier=pl.col("lat").is_not_null() | is_crossed)])
 
-    ends = pl.DataFrame({"a": later["id"], "b": earlier["id"], "iat": moves["iat"]})
+    pairs = pl.DataFrame({"a": later["id"], "b": earlier["id"], "iat": moves["iat"]})
     known_end = pl.when(crosses).then(pl.when(later["lat"].is_null()).then("b").otherwise("a"))
-    undirected = ends.select(
+    return nodes, pairs.select(
         "iat", src=pl.min_horizontal("a", "b"), dst=pl.max_horizontal("a", "b"), known_end=known_end
     )
-    yield Shipment("moves", undirected, pl.col("src") ^ pl.col("dst"))
 
 
 def _as_nodes(sightings: pl.DataFrame, prefix: str, midnight: int, key: Key) -> pl.DataFrame:
@@ -85,11 +71,8 @@ def _as_nodes(sightings: pl.DataFrame, prefix: str, midnight: int, key: Key) -> 
     )
 
 
-def _merge(tables: Tables) -> Iterator[Shipment]:
-    vertices = tables["vertices"].group_by("id").agg(pl.exclude("frontier").first(), pl.col("frontier").any())
+def _merge(nodes: pl.DataFrame, moves: pl.DataFrame) -> list[pl.DataFrame]:
     kind = pl.when(pl.col("seen_at").is_null()).then(pl.lit("fixed")).otherwise(pl.lit("mobile"))
-    edges = sum_moves(tables["moves"], pl.col("known_end").first())
-    yield Shipment("frontier", vertices.filter("frontier").with_columns(kind=kind))
-    yield Shipment("interior", vertices.filter(~pl.col("frontier")).with_columns(kind=kind))
-    yield Shipment("crossing", edges.filter(pl.col("known_end").is_not_null()))
-    yield Shipment("inner", edges.filter(pl.col("known_end").is_null()))
+    vertices = nodes.group_by("id").agg(pl.exclude("frontier").first(), pl.any("frontier")).with_columns(kind=kind)
+    edges, crosses = sum_moves(moves, pl.col("known_end").first()), pl.col("known_end").is_not_null()
+    return [vertices.filter("frontier"), vertices.remove("frontier"), edges.filter(crosses), edges.remove(crosses)]

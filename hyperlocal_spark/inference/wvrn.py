@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.geography import earth
-from hyperlocal_spark.runtime.caching import released_later
+from hyperlocal_spark.runtime.caching import release_later
 from hyperlocal_spark.settings.method import Inference
 
 
@@ -58,8 +58,9 @@ def vote(arcs: GraphFrame, weight: Column, carried: tuple[str, ...] = ()) -> Dat
         F.min(Message.msg["min_iat"]).alias("min_iat"),
         *(F.first(Message.msg[name]).alias(name) for name in carried),
     )
-    votes = released_later(arcs.aggregateMessages([tally.alias("vote")], sendToDst=[message])).select("id", "vote.*")
-    return votes.withColumns({name: rounded(F.col(name)) for name in ("lat", "lon")})
+    votes = arcs.aggregateMessages([tally.alias("vote")], sendToDst=[message])
+    release_later(votes.unpersist)
+    return votes.select("id", "vote.*").withColumns({name: rounded(F.col(name)) for name in ("lat", "lon")})
 
 
 def rounded(degrees: Column) -> Column:

@@ -32,7 +32,7 @@ __all__ = ["LogFiles", "device_hash", "find_logs", "read_logs", "reading_logs", 
 NO_MARGIN = timedelta(0)
 MAX_MARGIN = timedelta(hours=6)  # Of a Delta table's rows before the day.
 MAX_REMOTE_FILES_ON_DRIVER = 100
-ROW_BYTES = {"parquet": 70, "delta": 70, "csv": 200, "json": 800}
+ROW_BYTES = {"parquet": 25, "delta": 25, "csv": 200, "json": 800}
 COMPRESSED_ROW_BYTES = 60
 
 

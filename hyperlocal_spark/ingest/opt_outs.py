@@ -5,8 +5,10 @@ from collections.abc import Collection
 import polars as pl
 
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
+from hyperlocal_spark.runtime.buckets import Shape
 
 DEVICE, OUTCOME = pl.col("device"), pl.col("outcome")
+OPT_OUTS = Shape({"device": pl.Int64, "today": pl.Boolean}, key=DEVICE)
 # A row with no readable time may be of the day, so its refusal counts.
 MAY_BE_TODAY = ~OUTCOME.is_in([Outcome.OTHER_DAY, Outcome.BEFORE_MIDNIGHT])
 

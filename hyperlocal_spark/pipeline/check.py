@@ -83,8 +83,8 @@ def check_logs(spark: SparkSession, path: str | None, day: date | None, settings
 
 
 def _profile(rows: pl.DataFrame, settings: Settings) -> profiling.Profile:
-    tallies = profiling.tally(rows, settings.graph.max_device_requests)
-    return profiling.read_profile({part.name: part.rows for part in tallies})
+    tally = profiling.merge_tally(*profiling.tally(rows, settings.graph), settings=settings.graph)
+    return profiling.read_profile(tally, settings.graph)
 
 
 def _first_rows(rows: DataFrame) -> pa.Table:

@@ -1,17 +1,18 @@
 """Gives each of a day's log rows its area."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
 import polars as pl
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.ingest.device_days import DeviceDays, RowStep, read_device_days
+from hyperlocal_spark.ingest.device_days import DeviceDays, read_device_days
 from hyperlocal_spark.ingest.formats.tables import named
 from hyperlocal_spark.ingest.keying import NOT_OF_THE_DAY, OF_THE_DAY, Keying, columns_to_key
 from hyperlocal_spark.ingest.leaks import leaking, refusal
@@ -21,11 +22,10 @@ from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.requests import make_keying, working_on
 from hyperlocal_spark.pipeline.sensitive import add_places
 from hyperlocal_spark.pipeline.whole_day import read_whole_day, with_neighbours
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.parcels import Pending, Shipment
+from hyperlocal_spark.runtime.buckets import Rows, Shape
 from hyperlocal_spark.runtime.progress import log, stage
 from hyperlocal_spark.serving.answers import AREA, GEOID, NodeNamer, answer_from_lookup
-from hyperlocal_spark.serving.day_answers import BY_IP, Judged, answer_day, pose
+from hyperlocal_spark.serving.day_answers import Judged, answer_day, pose
 from hyperlocal_spark.serving.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.geography import Geography
@@ -43,7 +43,8 @@ LACKS_CONSENT = (
     | pl.col("forgotten")
     | pl.col("outcome").is_in([Outcome.NO_CONSENT_SIGNAL, Outcome.SSP_NOT_ALLOWED])
 )
-KEPT, CARRIED = pl.col("^kept_.*$"), pl.col(*ALWAYS_KEPT, "^kept_.*$")
+KEYS = {"ip_key": pl.Int64, "prefix_key": pl.Int64}
+LEAKS = Shape({"name": pl.String, "what": pl.String})
 
 
 def enrich_day(
@@ -56,27 +57,32 @@ def enrich_day(
     *,
     keep: Sequence[str] = (),
     lookup_only: bool = False,
-) -> tuple[Pending, StructType]:
+) -> tuple[Rows, StructType]:
     """One row for each of the day's log rows, and their schema. A row that the run could not use has no answer."""
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
     record = _day_of_lookup(warehouse, day) if lookup_only else warehouse.day(day)
     kept = _working_names(keep)
     add_places(warehouse, settings)
     keying = make_keying(key, settings, warehouse)
+    if not lookup_only and record.settings["logs"]["neighbouring_days"]:
+        logs = with_neighbours(logs)
+    carried = logs.read(list(kept.values())).select(*ALWAYS_KEPT, *_renamed(kept)).schema
+    columns = Shape.of(carried).columns
     if lookup_only:
         lookup = warehouse.read(spark, tables.LOOKUP, record.day).where(F.col("expires") > day)
-        read = _read(logs, day, keying, kept, with_quality=False)
-        answers = answer_from_lookup(_each_bucket(read, record, _ask_as_bidder), lookup, read.buckets)
+        read = _read(logs, day, keying, kept, columns, with_quality=False)
+        keys, shape = pl.when(USABLE).then(pl.col(*KEYS)), Shape({**columns, **KEYS})
+        questions = _as_judged(read, record, kept).map(lambda rows: rows.with_columns(keys), shape)
+        answers = answer_from_lookup(questions, lookup, read.profile)
     else:
         judged = _judged(spark, warehouse, record)
-        as_run = with_neighbours(logs) if record.settings["logs"]["neighbouring_days"] else logs
-        read = _read(as_run, day, keying, kept, with_quality=record.method == "robust")
+        read = _read(logs, day, keying, kept, columns, with_quality=record.method == "robust")
         _require_logs_of_run(read.profile, record, key)
-        answers = _answer_as_judged(read, record, judged, key)
-    types = {column.name: column.dataType for column in read.columns}
-    carried = [StructField(name, types[alias]) for alias, name in kept.items()]
-    schema = StructType([*(StructField(name, types[name]) for name in ALWAYS_KEPT), *ADDED, *carried])
-    return answers.then(lambda rows, _: rows.select(CARRIED, *_added()).rename(kept)), schema
+        questions = pose(_as_judged(read, record, kept), USABLE, NodeNamer(record.method, day, key), columns)
+        answers = answer_day(questions, judged, read.profile.crowded_addresses)
+    always, extra = carried.fields[: len(ALWAYS_KEPT)], carried.fields[len(ALWAYS_KEPT) :]
+    schema = StructType([*always, *ADDED, *(StructField(kept[each.name], each.dataType) for each in extra)])
+    return answers.map(lambda rows: rows.select(*columns, *_added()).rename(kept), Shape.of(schema)), schema
 
 
 def write_enriched(
@@ -122,28 +128,31 @@ def _judged(spark: SparkSession, warehouse: Warehouse, record: DayRecord) -> Jud
             f"The evidence of {record.day} is pruned, and with it the record of which fixes were good. "
             "Use a newer day, or run it again with --no-prune; retention.evidence_days says how long evidence is kept."
         )
-    return Judged(locations, evidence, warehouse.block_groups(spark), Geography(**record.settings["geography"]))
+    return Judged(locations, evidence, Atlas(warehouse.block_groups(spark), Geography(**record.settings["geography"])))
 
 
-def _read(logs: LogFiles, day: date, keying: Keying, kept: Mapping[str, str], with_quality: bool) -> DeviceDays:
-    def find_leaks(rows: pl.DataFrame) -> Iterator[Shipment]:
+def _renamed(kept: Mapping[str, str]) -> list[Column]:
+    return [named(name).alias(alias) for alias, name in kept.items()]
+
+
+def _read(
+    logs: LogFiles, day: date, keying: Keying, kept: Mapping[str, str], carried: Mapping[str, Any], with_quality: bool
+) -> DeviceDays:
+    def find_leaks(rows: pl.DataFrame) -> pl.DataFrame:
         found = [(name, what) for alias, name in kept.items() if (what := leaking(rows[alias]))]
-        yield Shipment("leaks", pl.DataFrame(found, {"name": pl.String, "what": pl.String}, orient="row"))
+        return pl.DataFrame(found, LEAKS.columns, orient="row")
 
     def read_files(files: LogFiles) -> DeviceDays:
-        carried = (named(name).alias(alias) for alias, name in kept.items())
-        columns = files.read(list(kept.values())).select(
-            *columns_to_key(day, with_quality), "request_id", "ts", *carried
-        )
-        return read_device_days(
-            columns, day, keying, files.settings, files.estimated_rows, lambda rows: rows.filter(OF_THE_DAY), find_leaks
-        )
+        screened = files.read(list(kept.values()))
+        columns = screened.select(*columns_to_key(day, with_quality), "request_id", "ts", *_renamed(kept))
+        wanted = {**carried, "app_id": pl.Int32} if with_quality else carried
+        return read_device_days(columns, day, keying, files.settings, files.estimated_rows, OF_THE_DAY, wanted)
 
     read = read_whole_day(logs, read_files)
     tallies = read.profile.tallies
     if tallies.filter(OF_THE_DAY).is_empty():
         raise InputError(f"The logs hold no rows for {day} in UTC. Check --date; `hyperlocal check` shows their times.")
-    if kept and (leaks := parcels.collect(read.surveyed, "leaks")["leaks"].rows()):
+    if kept and (leaks := read.rows.map(find_leaks, LEAKS).collect().rows()):
         raise refusal(*min(leaks))
     if timeless := tallies.filter(pl.col("outcome").is_between(Outcome.TOO_LONG, Outcome.NO_TIME))["requests"].sum():
         log.warning("%s rows are left out: they are malformed, or have no readable time.", f"{timeless:,}")
@@ -164,24 +173,10 @@ def _require_logs_of_run(profile: Profile, record: DayRecord, key: Key) -> None:
         )
 
 
-def _each_bucket(read: DeviceDays, record: DayRecord, step: RowStep) -> DataFrame:
+def _as_judged(read: DeviceDays, record: DayRecord, kept: Mapping[str, str]) -> Rows:
     truncating = tuple(map(tuple, record.details["truncating"]))
-    return read.each_bucket(
-        lambda rows: step(mark_truncated(rows, truncating).with_columns(pl.when(~LACKS_CONSENT).then(KEPT)))
-    )
-
-
-def _ask_as_bidder(rows: pl.DataFrame) -> Iterator[Shipment]:
-    yield Shipment("questions", rows.select(CARRIED, pl.when(USABLE).then(pl.col("ip_key", "prefix_key"))), BY_IP)
-
-
-def _answer_as_judged(read: DeviceDays, record: DayRecord, judged: Judged, key: Key) -> Pending:
-    name_nodes = NodeNamer(record.method, record.day, key)
-
-    def each_posed(step: RowStep) -> DataFrame:
-        return _each_bucket(read, record, lambda rows: step(pose(rows, USABLE, name_nodes, CARRIED)))
-
-    return answer_day(each_posed, judged, read.buckets)
+    consented = [pl.when(~LACKS_CONSENT).then(name) for name in kept]
+    return read.rows.map(lambda rows: mark_truncated(rows, truncating).with_columns(consented))
 
 
 def _added() -> list[pl.Expr]:

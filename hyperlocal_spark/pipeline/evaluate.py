@@ -12,6 +12,7 @@ from hyperlocal_spark.evaluation.experiments import Background, Evaluation, run_
 from hyperlocal_spark.evaluation.incumbent import guess_by_incumbent, load_incumbent, require_raw_addresses
 from hyperlocal_spark.evaluation.report.files import claim_folder, write_files
 from hyperlocal_spark.evaluation.report.page import render_page
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.logs import find_logs
 from hyperlocal_spark.pipeline.requests import (
@@ -57,7 +58,7 @@ def evaluate_day(
     claim_folder(out, with_sweeps)
 
     with working_on(spark, files):
-        requests = read_requests(files, day, keying, settings)
+        requests = read_requests(files, day, keying, settings, history)
         if not requests.count:
             raise InputError(
                 f"No row of {day} may be used, so there is nothing to evaluate. `hyperlocal check` says why."
@@ -68,7 +69,9 @@ def evaluate_day(
             require_raw_addresses(requests.profile)
             files = with_neighbours(files) if requests.profile.spills else files
             guess = partial(guess_by_incumbent, incumbent=database, screened=files.read(), keying=keying)
-        background = Background(warehouse.block_groups(spark), centroids, history, lookup, guess)
+        background = Background(
+            Atlas(warehouse.block_groups(spark), settings.geography), centroids, history, lookup, guess
+        )
         evaluation = run_experiments(requests, background, settings, with_sweeps)
     with stage("Writing the report"):
         write_files(out, render_page(evaluation, centroids, settings), evaluation.tables)

@@ -10,15 +10,17 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 import shapely
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.geography.sensitive import index_places
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference import paper
-from hyperlocal_spark.inference.robust import fixes, flow
+from hyperlocal_spark.inference.robust import flow
 from hyperlocal_spark.inference.robust.confidence import Model
-from hyperlocal_spark.inference.robust.flow import History, Located
+from hyperlocal_spark.inference.robust.context import History
+from hyperlocal_spark.inference.robust.flow import Located
 from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
 from hyperlocal_spark.ingest.ip_databases.ip_tables import read_content
 from hyperlocal_spark.ingest.keying import Keying
@@ -28,13 +30,14 @@ from hyperlocal_spark.ingest.requests import Requests, prepare_requests
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.sensitive import BOUNDS, as_shapes, places_in_force
 from hyperlocal_spark.pipeline.whole_day import read_whole_day
-from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.buckets import count_buckets
 from hyperlocal_spark.runtime.caching import releasing_caches
 from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Warehouse, tables
 
+REQUESTS_PER_NODE = 8  # Roughly. Spark shuffles only nodes, edges and points as ordinary rows.
 BEFORE_MIDNIGHT = timedelta(hours=3)  # How far back the robust method follows a device into the day before.
 
 
@@ -67,19 +70,18 @@ def describe_recipe(settings: Settings, warehouse: Warehouse) -> dict[str, Any]:
 @contextmanager
 def working_on(spark: SparkSession, logs: LogFiles) -> Iterator[None]:
     """Sizes Spark's shuffles to the logs, and frees what the block caches."""
-    partitions = parcels.count_buckets(logs.estimated_rows // 4, spark.sparkContext.defaultParallelism)
+    partitions = count_buckets(spark, logs.estimated_rows // REQUESTS_PER_NODE)
     with unless_set(spark, {"spark.sql.shuffle.partitions": partitions}), releasing_caches():
         yield
 
 
-def read_requests(logs: LogFiles, day: date, keying: Keying, settings: Settings) -> Requests:
+def read_requests(logs: LogFiles, day: date, keying: Keying, settings: Settings, history: History | None) -> Requests:
     robust = settings.inference.method == "robust"
     looks_back = robust and settings.logs.neighbouring_days
 
     def read(files: LogFiles) -> Requests:
         screened = files.read(margin=BEFORE_MIDNIGHT if looks_back else timedelta(0))
-        survey = fixes.list_points if robust else None
-        return prepare_requests(screened, day, keying, settings, files.estimated_rows, survey)
+        return prepare_requests(screened, day, keying, settings, files.estimated_rows, history.rows if history else 0)
 
     with stage(f"Reading the logs of {day}"):
         requests = read_whole_day(logs, read)
@@ -95,14 +97,16 @@ def read_history(spark: SparkSession, warehouse: Warehouse, day: date, settings:
     if record is None:
         return None
     evidence = warehouse.read(spark, tables.IP_EVIDENCE, record.day)
-    return History(record.day, evidence, Model.from_json(record.details["model"]))
+    return History(
+        record.day, evidence, record.metrics["rows"][tables.IP_EVIDENCE.name], Model.from_json(record.details["model"])
+    )
 
 
-def locate(requests: Requests, history: History | None, block_groups: DataFrame, settings: Settings) -> Located:
+def locate(requests: Requests, history: History | None, atlas: Atlas, settings: Settings) -> Located:
     """By the settings' method."""
     if settings.inference.method == "robust":
-        return flow.locate_day(requests, history, block_groups, settings)
-    return Located(paper.locate_day(requests, block_groups, settings), model=None)
+        return flow.locate_day(requests, history, atlas, settings)
+    return Located(paper.locate_day(requests, atlas.block_groups, settings), model=None)
 
 
 def require_overlap(profile: Profile, block_groups: pa.Table) -> None:

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
@@ -103,14 +104,14 @@ def _run_day(
     with timing_stages() as seconds:
         bounds = warehouse.block_groups_arrow(BOUNDS) if new_block_groups is None else new_block_groups
         history = read_history(spark, warehouse, day, settings) if robust else None
-        requests = read_requests(files, day, keying, settings)
+        requests = read_requests(files, day, keying, settings, history)
         require_overlap(requests.profile, bounds)
         if new_block_groups is not None:
             writer.store_block_groups(new_block_groups)
-        block_groups = warehouse.block_groups(spark)
-        located = locate(requests, history, block_groups, settings)
+        atlas = Atlas(warehouse.block_groups(spark), settings.geography)
+        located = locate(requests, history, atlas, settings)
         with stage("Counting the answers"):
-            answers = count_answers(requests, located.tables, block_groups, settings)
+            answers = count_answers(requests, located.tables, atlas, settings.inference.method)
         counts = funnel(requests.profile.tallies, needs_device_id=not robust)
         outcomes = counts.group_by("outcome").agg(pl.sum("requests")).sort("requests", "outcome", descending=True)
         result = DayResult(
@@ -126,7 +127,7 @@ def _run_day(
             details={
                 "truncating": requests.profile.truncating,
                 "outcomes": dict(outcomes.rows()),
-                "digest": requests.digest,
+                "digest": requests.profile.keyed_digest(keying.key),
                 "seconds": seconds,
                 "model": located.model and asdict(located.model),
             },

@@ -71,7 +71,6 @@ LOCAL_DEFAULTS = {
     "spark.driver.memory": "8g",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.extraJavaOptions": " ".join(JVM_OPTIONS),
-    "spark.python.daemon.module": "hyperlocal_spark.runtime.daemon",
     "spark.sql.maxPlanStringLength": "2000",  # With no UI, nobody reads them.
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",

@@ -1,8 +1,8 @@
-"""Log rows -> their answers, from a day's own tables or from a `lookup`."""
+"""Questions -> their answers, from a day's `locations` or from a `lookup`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 import polars as pl
 from pyspark.sql import DataFrame
@@ -10,16 +10,18 @@ from pyspark.sql import DataFrame
 from hyperlocal_spark.graph.nodes import mobile_node_ids
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust.visits import visit_code, visit_ids
+from hyperlocal_spark.ingest.crowds import Crowds
 from hyperlocal_spark.ingest.keying import midnight_ms
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.caching import beside
+from hyperlocal_spark.ingest.profile import Profile
+from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, from_spark
 from hyperlocal_spark.runtime.indexing import positions_in
-from hyperlocal_spark.runtime.parcels import Pending, Shipment, Tables
 from hyperlocal_spark.warehouse.tables import LEVELS
 
 ANSWER = {"area_id": pl.String, "source": pl.String, "confidence": pl.Float64, "radius_m": pl.Float64}
-AREA = pl.col("area_id")
+AREA, IP, NODE, SHARD = pl.col("area_id"), pl.col("ip_key"), pl.col("node_id"), pl.col("shard")
 GEOID = pl.when(AREA.str.len_bytes() == LEVELS["block_group"]).then(AREA).alias("geoid")
+LISTED = Shape({"ip_key": pl.Int64, "shard": pl.Int64} | ANSWER, key=IP + SHARD)
+LOCATED = LISTED.adding(node_id=pl.Int64, replaces_fixes=pl.Boolean)
 
 
 @dataclass(frozen=True)
@@ -37,54 +39,36 @@ class NodeNamer:
         return mobile_node_ids(rows["ip_key"].fill_null(0), rows["ms"], midnight_ms(self.day), self.key)
 
 
-def answer_from_locations(questions: DataFrame, locations: DataFrame, buckets: int) -> tuple[Pending, DataFrame]:
-    """Each row of the parcels of `questions`, cut by `ip_key`, with its node's answer, or else its IP's.
+def group_locations(locations: DataFrame, crowded: Crowds, buckets: int) -> Rows:
+    """To meet questions that are cut by `crowded.spread(IP, NODE)`. Every shard needs the IP's own row."""
 
-    `replaces_fixes` says that the run discounted the row's own fix. Any parcels of `points` come back apart.
-    """
+    def shard(rows: pl.DataFrame) -> pl.DataFrame:
+        of_visits = rows.filter(NODE != IP).with_columns(shard=crowded.shard(IP, NODE))
+        return pl.concat([of_visits, crowded.copy(rows.filter(NODE == IP), IP)], how="vertical_relaxed")
 
-    def answer(tables: Tables) -> pl.DataFrame | None:
-        if "questions" not in tables:
-            return None
-        rows = tables["questions"]
-        known = tables.get("known", _none_known("node_id").with_columns(replaces_fixes=False))
-        own, of_ip = (positions_in(known["node_id"], rows[name]) for name in ("node_id", "ip_key"))
-        answers = known.select(*ANSWER).gather(own.fill_null(of_ip))
-        return rows.hstack(answers).with_columns(known["replaces_fixes"].gather(own).fill_null(False))
-
-    known = locations.select("node_id", "ip_key", "replaces_fixes", *ANSWER)
-    both = questions.union(parcels.pack_as(known, "known", pl.col("ip_key"), buckets))
-    points, asked = parcels.gather_apart(both, buckets, ["points"], packing=True)
-    return Pending(asked, answer), points
+    return from_spark(locations.select("node_id", "ip_key", "replaces_fixes", *ANSWER), LOCATED, buckets, shard)
 
 
-def answer_from_lookup(questions: DataFrame, lookup: DataFrame, buckets: int) -> Pending:
-    """The same for `questions` with `ip_key` and `prefix_key`, as a bidder would: the address, then its prefix."""
-
-    def search(tables: Tables, questions: str, key: str) -> pl.Series:
-        return positions_in(tables.get("known", _none_known("ip_key"))["ip_key"], tables[questions][key])
-
-    def goes_on(tables: Tables, by_address: pl.Series) -> pl.Series:
-        return by_address.is_null() & tables["questions"]["prefix_key"].is_not_null()
-
-    def pass_on(tables: Tables) -> Iterator[Shipment]:
-        if "questions" in tables:
-            unknown = tables["questions"].filter(goes_on(tables, search(tables, "questions", "ip_key")))
-            yield Shipment("passed_on", unknown, pl.col("prefix_key"))
-
-    def answer(tables: Tables) -> pl.DataFrame | None:
-        if "questions" not in tables:
-            return None
-        by_address = search(tables, "questions", "ip_key")
-        stays = ~goes_on(tables, by_address)
-        rows = pl.concat([tables["questions"].filter(stays), tables["passed_on"]])
-        found = pl.concat([by_address.filter(stays), search(tables, "passed_on", "prefix_key")])
-        return rows.hstack(tables.get("known", _none_known("ip_key")).select(*ANSWER).gather(found))
-
-    known = parcels.pack_as(lookup.select("ip_key", *ANSWER), "known", pl.col("ip_key"), buckets)
-    gathered = parcels.gather(questions.union(known), buckets, packing=True)
-    return Pending(beside(gathered, parcels.gather(parcels.transform(gathered, pass_on, buckets), buckets)), answer)
+def answer_from_locations(questions: pl.DataFrame, locations: pl.DataFrame) -> pl.DataFrame:
+    """Each question with its node's ANSWER, or else its IP's. `replaces_fixes` says that its fix was discounted."""
+    own, of_ip = (positions_in(locations["node_id"], questions[name]) for name in ("node_id", "ip_key"))
+    answers = locations.select(*ANSWER).gather(own.fill_null(of_ip))
+    return questions.hstack(answers).with_columns(locations["replaces_fixes"].gather(own).fill_null(False))
 
 
-def _none_known(key: str) -> pl.DataFrame:
-    return pl.DataFrame(schema={key: pl.Int64, **ANSWER})
+def answer_from_lookup(questions: Rows, lookup: DataFrame, profile: Profile) -> Rows:
+    """Each question with an ANSWER, as a bidder would find it: by its `ip_key`, or else by its `prefix_key`."""
+    shape = Shape({**questions.shape.columns, **ANSWER, "listed": pl.Boolean})
+    questions = questions.map(lambda rows: rows.with_columns(**dict.fromkeys(ANSWER), listed=False), shape)
+    for name, crowded in (("ip_key", profile.crowded_addresses), ("prefix_key", profile.crowded_prefixes)):
+        key = pl.when(~pl.col("listed")).then(name)
+        listed = from_spark(lookup.select("ip_key", *ANSWER), LISTED, questions.buckets, partial(crowded.copy, key=IP))
+        asked = questions.by(crowded.spread(key, pl.int_range(pl.len())))
+        questions = apply(partial(_search, key=key), asked, listed, gives=shape)
+    return questions
+
+
+def _search(questions: pl.DataFrame, lookup: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+    found = positions_in(lookup["ip_key"], questions.select(key).to_series())
+    answers = (pl.when("listed").then(name).otherwise(lookup[name].gather(found)) for name in ANSWER)
+    return questions.with_columns(*answers, listed=pl.col("listed") | found.is_not_null())

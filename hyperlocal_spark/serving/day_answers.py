@@ -1,24 +1,22 @@
 """A day's own requests -> their answers: a request's fix if the run believed it, else what the run inferred."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import polars as pl
 from pyspark.sql import DataFrame
 
-from hyperlocal_spark.geography.cores import read_cores
-from hyperlocal_spark.inference.points import geoids_of, locate_points, name_points, unsettled
-from hyperlocal_spark.ingest.device_days import RowStep
-from hyperlocal_spark.runtime import parcels
-from hyperlocal_spark.runtime.caching import beside, broadcast
+from hyperlocal_spark.geography.atlas import Atlas
+from hyperlocal_spark.ingest.crowds import Crowds
+from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, from_spark
 from hyperlocal_spark.runtime.indexing import positions_in
-from hyperlocal_spark.runtime.parcels import Pending, Shipment, Tables
-from hyperlocal_spark.serving.answers import ANSWER, NodeNamer, answer_from_locations
-from hyperlocal_spark.settings.geography import Geography
+from hyperlocal_spark.serving.answers import ANSWER, IP, NODE, SHARD, NodeNamer, answer_from_locations, group_locations
 
 OWN_FIX_CONFIDENCE = 0.95  # Nominal: nothing in the logs is truer than a good fix, to calibrate it against.
-BY_IP = pl.col("ip_key").fill_null(pl.int_range(pl.len()))
-NO_GOOD_FIXES = pl.DataFrame(schema={"ip_key": pl.Int64, "good_fixes": pl.Int64})
+POSED = {"ip_key": pl.Int64, "node_id": pl.Int64, "lat": pl.Float64, "lon": pl.Float64}
+GOOD_FIXES = Shape(dict.fromkeys(("ip_key", "good_fixes", "shard"), pl.Int64), key=IP + SHARD)
 
 
 @dataclass(frozen=True)
@@ -27,55 +25,50 @@ class Judged:
 
     locations: DataFrame
     evidence: DataFrame | None  # The paper's methods leave none, and believe every fix.
-    block_groups: DataFrame
-    geography: Geography
+    atlas: Atlas
 
 
-def pose(rows: pl.DataFrame, usable: pl.Expr, name_nodes: NodeNamer, carried: pl.Expr) -> pl.DataFrame:
+def pose(requests: Rows, usable: pl.Expr, name_nodes: NodeNamer, carried: Mapping[str, Any]) -> Rows:
     """The `carried` columns, and what it takes to answer. A row that is not `usable` gets nothing to match by."""
     # The paper's methods know nothing of a request with no device id.
     in_graph = usable if name_nodes.method == "robust" else usable & pl.col("device").is_not_null()
     keys, fix = pl.when(in_graph).then(pl.col("ip_key", "node_id")), pl.when(usable).then(pl.col("lat", "lon"))
-    return rows.with_columns(name_nodes(rows)).select(carried, keys, fix)
+    shape = Shape({**carried, **POSED})
+    return requests.map(lambda rows: rows.with_columns(name_nodes(rows)).with_columns(keys, fix), shape)
 
 
-def answer_day(each_posed: Callable[[RowStep], DataFrame], judged: Judged, buckets: int) -> Pending:
-    """`each_posed` applies a step to rows from `pose`. They come back with ANSWER, and whether it is `by_fix`."""
-    block_groups, robust = judged.block_groups, judged.evidence is not None
-    by_polygon = judged.geography.assign == "polygon"
-    cores = broadcast(
-        block_groups.sparkSession, read_cores(block_groups.select("geoid", "cores").toArrow()) if by_polygon else None
-    )
-
-    def ask(posed: pl.DataFrame) -> Iterator[Shipment]:
-        points = name_points(posed, BY_IP, buckets, cores.value)
-        yield unsettled(points)
-        yield Shipment("questions", posed.drop("lat", "lon").with_columns(points["point"]), BY_IP)
-
-    def prefer_fixes(rows: pl.DataFrame, tables: Tables) -> pl.DataFrame:
-        """A believed fix is the answer, even if it lies in no block group."""
-        by_fix = believed(rows, tables.get("good_fixes", NO_GOOD_FIXES)) if robust else rows["point"].is_not_null()
-        confidence = OWN_FIX_CONFIDENCE if robust else None
-        own = {"area_id": geoids_of(rows["point"], tables), "source": "fix", "confidence": confidence, "radius_m": None}
-        answers = (pl.when(by_fix).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
-        return rows.with_columns(*answers, by_fix=by_fix)
-
-    questions = each_posed(ask)
+def answer_day(posed: Rows, judged: Judged, crowded: Crowds) -> Rows:
+    """The same rows with an ANSWER, and whether it is `by_fix`."""
+    inputs = [
+        judged.atlas.assign(posed.by(crowded.spread(IP, NODE))),
+        group_locations(judged.locations, crowded, posed.buckets),
+    ]
     if judged.evidence is not None:
-        good_fixes = judged.evidence.where("good_fixes > 0").select(*NO_GOOD_FIXES.columns)
-        questions = questions.union(parcels.pack_as(good_fixes, "good_fixes", pl.col("ip_key"), buckets))
-    answers, points = answer_from_locations(questions, judged.locations, buckets)
-    located = locate_points(points, block_groups, judged.geography, buckets)
-    return Pending(beside(answers.parcels, located), answers.make).then(prefer_fixes)
+        good_fixes = judged.evidence.where("good_fixes > 0").select("ip_key", "good_fixes")
+        inputs.append(from_spark(good_fixes, GOOD_FIXES, posed.buckets, partial(crowded.copy, key=IP)))
+    return apply(partial(_answer, crowded), *inputs, gives=posed.shape.adding(**ANSWER, by_fix=pl.Boolean))
 
 
-def believed(rows: pl.DataFrame, good_fixes: pl.DataFrame) -> pl.Series:
+def _answer(
+    crowded: Crowds, questions: pl.DataFrame, locations: pl.DataFrame, good_fixes: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """A believed fix is the answer, even if it lies in no block group."""
+    rows = answer_from_locations(questions, locations)
+    by_fix = rows["lat"].is_not_null() if good_fixes is None else _believed(rows, good_fixes, crowded)
+    confidence = None if good_fixes is None else OWN_FIX_CONFIDENCE
+    own = {"area_id": rows["geoid"], "source": "fix", "confidence": confidence, "radius_m": None}
+    answers = (pl.when(by_fix).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
+    return rows.with_columns(*answers, by_fix=by_fix)
+
+
+def _believed(rows: pl.DataFrame, good_fixes: pl.DataFrame, crowded: Crowds) -> pl.Series:
     """Whether the run vouches for each row's fix.
 
     `locations` names the fixes that it discounted, and `ip_evidence` counts those that it found good on each IP.
     If more are left than it counted, as when the IP has been erased, there is no telling which, and none is believed.
     """
-    ips = good_fixes.unique("ip_key")  # An IP has a row for each of its places.
-    counted = ips["good_fixes"].gather(positions_in(ips["ip_key"], rows["ip_key"])).fill_null(0)
-    is_left = pl.col("point").is_not_null() & ~pl.col("replaces_fixes")
-    return rows.select(by_fix=is_left & (is_left.sum().over("ip_key") <= counted)).to_series()
+    counted = pl.lit(good_fixes["good_fixes"].gather(positions_in(good_fixes["ip_key"], rows["ip_key"])).fill_null(0))
+    is_left = pl.col("lat").is_not_null() & ~pl.col("replaces_fixes")
+    # The count of a crowded address is of one shard, and so can only show that it has not been erased.
+    is_vouched_for = (is_left.sum().over("ip_key") <= counted) | ((crowded.count(IP) > 1) & (counted > 0))
+    return rows.select(by_fix=is_left & is_vouched_for).to_series()

@@ -15,8 +15,9 @@ from pyarrow.fs import FileSystem
 from pyspark.sql.types import StructType
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.runtime import parcels, storage
-from hyperlocal_spark.runtime.parcels import Pending
+from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.runtime.buckets import Rows, Shape
+from hyperlocal_spark.runtime.jvm import to_arrow_schema
 
 MARKER = "_hyperlocal_enriched"  # Only from a folder that holds this is anything deleted,
 OUR_FILE = re.compile(r"part-[0-9a-f]{32}\.parquet")  # and only files that are named as we name them.
@@ -24,6 +25,7 @@ DRAFTS = "_drafts"
 SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"  # Where Spark looks for the types that Arrow lacks.
 # A file holds a bucket of hashed IPs, so its ranges of ids and areas would let no reader skip it.
 FILE_OPTIONS = {"store_schema": False, "write_statistics": ["ts"]}
+WRITTEN = Shape({"name": pl.String, "rows": pl.Int64, "located": pl.Int64})
 THREADS = 16  # An object store moves a file by copying it.
 
 
@@ -46,11 +48,11 @@ def claim_folder(out: str, day: date, replace: bool) -> None:
         )
 
 
-def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, int]:
+def replace_files(out: str, enriched: Rows, schema: StructType) -> dict[str, int]:
     """Counts the `rows` and those `located`. Earlier files stay until the new ones are whole."""
     files, folder = storage.locate(out)
     earlier = _our_files(out)
-    columns = parcels.arrow_schema_of(schema, prefers_large_types=True)
+    columns = to_arrow_schema(schema, prefers_large_types=True)
 
     def write(rows: pl.DataFrame) -> pl.DataFrame:
         name = f"part-{uuid.uuid4().hex}"  # Each attempt at a task has its own, and Spark reports only one.
@@ -60,13 +62,12 @@ def replace_files(out: str, enriched: Pending, schema: StructType) -> dict[str, 
             writer.write_table(table)
         return rows.select(name=pl.lit(name), rows=pl.len(), located=pl.col("geoid").count())
 
+    def publish(name: str) -> None:
+        files.move(f"{folder}/{DRAFTS}/{name}", f"{folder}/{name}.parquet")
+
     with _drafting(out), ThreadPoolExecutor(THREADS) as threads:
-        written = parcels.collect_rows(enriched.then(lambda rows, _: write(rows) if len(rows) else None))
-        list(
-            threads.map(
-                lambda name: files.move(f"{folder}/{DRAFTS}/{name}", f"{folder}/{name}.parquet"), written["name"]
-            )
-        )
+        written = enriched.map(lambda rows: write(rows) if len(rows) else WRITTEN.empty(), WRITTEN).collect()
+        list(threads.map(publish, written["name"]))
         list(threads.map(files.delete_file, earlier))
     return {name: sum(written[name]) for name in ("rows", "located")}
 

@@ -15,6 +15,7 @@ from hyperlocal_spark.settings.geography import Geography
 from hyperlocal_spark.settings.logs import Consent, Logs
 from hyperlocal_spark.settings.method import Graph, Inference, Robust
 from hyperlocal_spark.settings.operations import Gate, Retention
+from hyperlocal_spark.settings.runtime import Runtime
 from hyperlocal_spark.settings.section import Section
 
 
@@ -28,6 +29,7 @@ class Settings(Section):
     evaluation: Evaluation = Field(default_factory=Evaluation)
     gate: Gate = Field(default_factory=Gate)
     retention: Retention = Field(default_factory=Retention)
+    runtime: Runtime = Field(default_factory=Runtime)
     spark: dict[str, str | int | float | bool] = Field(default_factory=dict)  # Spark properties, by full name.
 
 

@@ -13,6 +13,7 @@ class Graph(Section):
     radius_m: NonNegativeFloat = 100  # The reach of a Wi-Fi router.
     min_iat_s: PositiveFloat = 1  # A zero gap would take all the weight.
     max_device_requests: PositiveInt = 20_000  # One every 4 s, all day: an id this busy is a placeholder.
+    max_address_requests: PositiveInt = 500_000  # A quarter of a bucket. A busier address or prefix is sharded.
     connection_types: str | None = None  # An .mmdb file, a CSV of networks, or a table by hashed IP.
 
 

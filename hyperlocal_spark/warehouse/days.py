@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 JSON_COLUMNS = ("keying", "inputs", "settings", "details", "metrics", "replaced")
 # These change no result, and Spark's properties may hold credentials.
-UNRECORDED_SETTINGS = ("spark", "gate", "evaluation")
+UNRECORDED_SETTINGS = ("spark", "runtime", "gate", "evaluation")
 
 
 class Status(StrEnum):

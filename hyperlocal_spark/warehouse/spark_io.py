@@ -8,8 +8,8 @@ from datetime import date
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
+from hyperlocal_spark.runtime.jvm import from_arrow_schema
 from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.runtime.storage import hadoop_uri
 from hyperlocal_spark.warehouse.delta import StoredTable
@@ -41,6 +41,7 @@ def replace_day(day: date, frames: Mapping[StoredTable, DataFrame]) -> None:
     """Writes the tables side by side, since much of a Delta write leaves the cluster idle."""
     spark = next(iter(frames.values())).sparkSession
     inherited = {name: spark.sparkContext.getLocalProperty(name) for name in THREAD_PROPERTIES}
+    most_files = str(spark.conf.get("spark.sql.shuffle.partitions"))
 
     def write(stored: StoredTable) -> None:
         for name, value in inherited.items():
@@ -48,6 +49,8 @@ def replace_day(day: date, frames: Mapping[StoredTable, DataFrame]) -> None:
                 spark.sparkContext.setLocalProperty(name, value)
         declared = [F.col(column.name).cast(column.dataType) for column in from_arrow_schema(stored.table.schema)]
         dated = frames[stored].select(*declared, F.lit(day).alias("day"))
+        if most_files.isdigit():  # Few tables are as large as the day that the buckets were sized for.
+            dated = dated.coalesce(int(most_files))
         dated.write.save(hadoop_uri(stored.uri), format="delta", mode="overwrite", replaceWhere=f"day = '{day}'")
 
     with unless_set(spark, WRITE_DEFAULTS), ThreadPoolExecutor(len(frames)) as threads:

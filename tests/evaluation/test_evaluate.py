@@ -17,7 +17,6 @@ from hyperlocal_spark.cli import main
 from hyperlocal_spark.evaluation import experiments, leave_one_out
 from hyperlocal_spark.evaluation.report.files import TABLES
 from hyperlocal_spark.pipeline.demo import DAYS
-from hyperlocal_spark.runtime import parcels
 
 DAY = DAYS[-1]
 HOSTILE = {"alder": "<script>alert(1)</script>", "birch": "=1+1"}
@@ -31,7 +30,7 @@ def evaluate(logs, folder, warehouse, demo, *options):
 
     def watch_hiding(requests, hold_out):
         hidden = hide_fixes(requests, hold_out)
-        before, after = (parcels.collect(each.parcels, "requests")["requests"] for each in (requests, hidden))
+        before, after = (each.rows.collect() for each in (requests, hidden))
         seen.hidden = before.drop_nulls("lat").join(after, ["ms", "lat", "lon"], "anti").select("ms", "lat", "lon")
         return hidden
 

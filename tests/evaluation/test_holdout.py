@@ -34,8 +34,7 @@ def day_of(seed, devices=60):
 
 
 def questions(requests, key):
-    shipped = Examiner(HOLD_OUT, NO_GRADES, date(2026, 10, 1), key, 300).ask(requests)
-    return next(shipment.rows for shipment in shipped if shipment.name == "questions")
+    return Examiner(HOLD_OUT, NO_GRADES, date(2026, 10, 1), key, 300).ask(requests)[0]
 
 
 @given(st.integers(0, 10**6))

@@ -36,11 +36,10 @@ def random_bids(seed, centre):
 @pytest.mark.parametrize(
     ("seed", "partitions", "buckets", "centre"), [(1, 1, 1, (41, -74)), (2, 3, 2, (52, 180)), (3, 7, 6, (41, -74))]
 )
-def test_the_job_agrees_with_networkx(spark, key, seed, partitions, buckets, centre, monkeypatch):
-    monkeypatch.setattr("hyperlocal_spark.runtime.parcels.count_buckets", lambda *_: buckets)
+def test_the_job_agrees_with_networkx(spark, key, seed, partitions, buckets, centre):
     bids = list(random_bids(seed, centre))
     expected = oracle.movement_graph(bids, key.of_text)
-    settings = api.load_settings(overrides=["inference.method=paper-min-iat"])
+    settings = api.load_settings(overrides=["inference.method=paper-min-iat", f"runtime.buckets={buckets}"])
     logs = screen_logs(spark.createDataFrame(as_table(bids)).repartition(partitions), DAY, settings)
     with api.releasing_caches():
         graph = api.build_graph(prepare_requests(logs, DAY, Keying(key), settings, len(bids)))

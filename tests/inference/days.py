@@ -8,7 +8,8 @@ from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust import fixes
 from hyperlocal_spark.inference.robust.evidence import EVIDENCE, recall, remember
 from hyperlocal_spark.inference.robust.ips import classify, observe, summarise
-from hyperlocal_spark.inference.robust.visits import find_visits
+from hyperlocal_spark.inference.robust.visits import visits_of as find_visits
+from hyperlocal_spark.ingest.crowds import Crowds
 from hyperlocal_spark.settings.method import Robust
 from tests.bids import DAY
 
@@ -37,10 +38,8 @@ def seen(device, ip, minute, at=None, times=2, prefix=None, **others):
 
 def visits_of(*sightings, day=DAY):
     requests = pl.DataFrame([row for rows in sightings for row in rows], COLUMNS)
-    (points,) = fixes.list_points(requests)
-    graded = fixes.find_shared_points({"points": points.rows}, buckets=1)
-    grades = fixes.read_grades({shipment.name: shipment.rows for shipment in graded})
-    return find_visits(requests, grades, day, Key(b"secret"), Robust().max_speed_mps).with_columns(real=True)
+    grades = fixes.read_grades(*fixes.find_shared_points(fixes.list_points(requests)))
+    return find_visits(requests, grades, day, Key(b"secret"), Robust().max_speed_mps, Crowds()).with_columns(real=True)
 
 
 def evidence_after(*sightings, history=NO_HISTORY, day=DAY):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hyperlocal_spark.inference.robust.confidence import Model
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.links import link_visits
-from hyperlocal_spark.inference.robust.study import study_ips
+from hyperlocal_spark.inference.robust.study import STUDY, Study, study
 from hyperlocal_spark.settings import Settings
 from tests.bids import DAY, inside
 from tests.inference.days import seen, visits_of
@@ -21,9 +21,9 @@ def shipped(sightings):
         for device, ip, step, place, cellular in sightings
     )
     context = Context(DAY, Settings(), Model(), probe_share=1)
-    studied = list(study_ips(context, {"visits": visits_of(*rows).drop("real")}))
-    linked = link_visits(context, {shipment.name: shipment.rows for shipment in studied})
-    return [(name, rows.sort(pl.all()).rows()) for name, rows, _ in [*studied, *linked]]
+    studied = study(context, visits_of(*rows).drop("real"))
+    tables = [shape.conform(rows) for shape, rows in zip(STUDY, studied, strict=True)]
+    return [rows.sort(pl.all()).rows() for rows in [*tables, *link_visits(Study(*tables).sightings, min_iat_s=1)]]
 
 
 @settings(max_examples=15)

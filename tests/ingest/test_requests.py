@@ -4,8 +4,6 @@ import polars as pl
 import pytest
 
 from hyperlocal_spark import api
-from hyperlocal_spark.ingest.requests import each_group
-from hyperlocal_spark.runtime import parcels
 from tests.bids import DAY, as_table, bid
 
 SETTINGS = api.load_settings(overrides=["graph.max_device_requests=50", "inference.method=paper-min-iat"])
@@ -28,9 +26,7 @@ def requests(spark, key):
 
 @pytest.fixture(scope="module")
 def rows(requests):
-    return parcels.collect(each_group(requests, "device", lambda rows: [parcels.Shipment("rows", rows)]), "rows")[
-        "rows"
-    ]
+    return requests.rows.collect()
 
 
 def test_every_row_is_counted_under_one_outcome(requests):
@@ -53,7 +49,7 @@ def test_a_raw_address_and_its_hash_are_one_address_with_no_prefix(spark, key):
     settings = api.load_settings(overrides=["logs.ip_hash=md5"])
     bids = [bid("a", "23.0.0.1", 0), bid("b", hashlib.md5(b"23.0.0.1").hexdigest(), 0, ssp="west")]
     requests = api.read_requests(spark.createDataFrame(as_table(bids)), DAY, key, settings)
-    rows = parcels.collect(each_group(requests, "ip", lambda rows: [parcels.Shipment("rows", rows)]), "rows")["rows"]
+    rows = requests.rows.collect()
     assert (len(rows), rows["ip_key"].n_unique(), rows["prefix_key"].count()) == (2, 1, 0)
 
 

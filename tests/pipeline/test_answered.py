@@ -1,6 +1,7 @@
 import pytest
 
 from hyperlocal_spark import api
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.pipeline import answered
 from hyperlocal_spark.pipeline.requests import locate
 from tests.bids import DAY, as_table, bid, inside, save_grid
@@ -21,11 +22,11 @@ def test_a_bounded_sample_of_each_ssp_is_answered_as_enrich_would(
 ):
     monkeypatch.setattr(answered, "SAMPLE_OF_SSP", 100)
     settings = api.load_settings(overrides=[f"inference.method={method}"])
-    block_groups = api.read_block_groups(spark, save_grid(tmp_path / "grid.parquet"))
+    atlas = Atlas(api.read_block_groups(spark, save_grid(tmp_path / "grid.parquet")), settings.geography)
     with api.releasing_caches():
         requests = api.read_requests(spark.createDataFrame(as_table(BIDS)), DAY, key, settings)
-        located = locate(requests, None, block_groups, settings)
-        east, false, swapped = answered.count_answers(requests, located.tables, block_groups, settings).rows()
+        located = locate(requests, None, atlas, settings)
+        east, false, swapped = answered.count_answers(requests, located.tables, atlas, method).rows()
     assert (east, swapped) == (("east", 5, 3, 1), ("swapped", 2, 0, 0))
     assert 70 < false[1] < 130
     assert false[2:] == (false[1] if believes_all else 0, 0)

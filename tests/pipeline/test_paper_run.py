@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 from hyperlocal_spark import api
-from hyperlocal_spark.runtime import parcels
+from hyperlocal_spark.runtime.buckets import Rows
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import CELL, DAY, bid, geoid, inside, save_grid, save_logs
 
@@ -138,15 +138,15 @@ def test_a_failed_enrich_leaves_the_earlier_output_and_nothing_else(folder, hype
             "enrich", "--date", DAY, "--logs", logs, "--warehouse", folder / "w", "--out", tmp_path / "out"
         )
 
-    def write_then_fail(pending):
-        collect_rows(pending)
+    def write_then_fail(rows):
+        collect(rows)
         raise OSError("The last task found the disk full.")
 
     assert enrich(folder / "logs")[0] == 0
-    before, collect_rows = contents(tmp_path / "out"), parcels.collect_rows
+    before, collect = contents(tmp_path / "out"), Rows.collect
     code, _, message = enrich(save_logs(tmp_path / "later", [bid("k", "23.0.0.1", 60, day=DAY + timedelta(1))]))
     assert (code, "hold no rows" in message) == (2, True)
-    monkeypatch.setattr(parcels, "collect_rows", write_then_fail)
+    monkeypatch.setattr(Rows, "collect", write_then_fail)
     with pytest.raises(OSError, match="disk full"):
         enrich(folder / "logs")
     assert contents(tmp_path / "out") == before

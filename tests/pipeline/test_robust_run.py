@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from hyperlocal_spark import api
-from hyperlocal_spark.runtime import parcels
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import DAY, as_table, bid, geoid, inside, save_grid, save_logs
 
@@ -137,10 +136,16 @@ def test_the_lookup_places_fixed_ips_and_stops_at_cellular_ones(folder, key):
     assert (carrier["area_id"], carrier["source"]) == (None, "cellular")
 
 
-def test_a_rerun_in_other_buckets_gives_the_same_tables(spark, key, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperlocal_spark.runtime.parcels.count_buckets", lambda *_: 3)
+def test_a_rerun_in_other_buckets_gives_the_same_tables(spark, key, folder, tmp_path):
     again = shutil.copytree(folder / "w", tmp_path / "w")
-    api.run_day(spark, NEXT, folder / "logs/{date}", again, key, SETTINGS)
+    api.run_day(
+        spark,
+        NEXT,
+        folder / "logs/{date}",
+        again,
+        key,
+        api.load_settings(overrides=["logs.neighbouring_days=true", "runtime.buckets=3"]),
+    )
     for table in tables.DAILY:
         assert stored(again, table) == stored(folder / "w", table)
 
@@ -153,13 +158,12 @@ def test_a_day_with_no_usable_request_keeps_what_is_remembered(spark, key, folde
 
 
 @pytest.mark.parametrize("method", ["robust", "paper-min-iat"])
-def test_a_day_with_no_fix_and_no_move_runs_and_enriches_in_several_buckets(spark, key, tmp_path, monkeypatch, method):
-    monkeypatch.setattr(parcels, "count_buckets", lambda rows, cores: 3)
+def test_a_day_with_no_fix_and_no_move_runs_and_enriches_in_several_buckets(spark, key, tmp_path, method):
     logs = save_logs(tmp_path / "logs", [bid("a", "23.0.0.1", 0), bid("a", "23.0.0.1", 0, day=NEXT)])
-    settings = api.load_settings(overrides=[f"inference.method={method}"])
+    settings = api.load_settings(overrides=[f"inference.method={method}", "runtime.buckets=3"])
     api.run_day(
         spark, DAY, logs, tmp_path / "w", key, settings, boundaries=[save_grid(tmp_path / "g.parquet")], force=True
     )
     for day, lookup_only in ((DAY, False), (NEXT, True)):
-        enriched = api.enrich_day(spark, day, logs, tmp_path / "w", key, lookup_only=lookup_only)
+        enriched = api.enrich_day(spark, day, logs, tmp_path / "w", key, settings, lookup_only=lookup_only)
         assert [row.geoid for row in enriched.collect()] == [None]

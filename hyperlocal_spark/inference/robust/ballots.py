@@ -4,10 +4,11 @@ from enum import IntEnum
 
 import polars as pl
 
-from hyperlocal_spark.geography.coordinates import LON
+from hyperlocal_spark.geography.coordinates import LAT, LON
 from hyperlocal_spark.inference.robust.fixes import COARSE_M
 from hyperlocal_spark.inference.robust.places import WEIGHT, find_places
 from hyperlocal_spark.inference.robust.scorecard import Corrections, Factor, Scorecard, banded
+from hyperlocal_spark.runtime.buckets import Shape
 
 
 class Kind(IntEnum):
@@ -46,6 +47,7 @@ COLUMNS = {
     "detail": pl.Int8,  # 0 to 3. For a neighbour, how many others lie between; else how settled or populous it is.
     "hours": pl.Int16,  # 24 x the sender's hour + the receiver's, in UTC; 0 unless the ballot came over an edge.
 }
+BALLOTS = Shape(COLUMNS, key=pl.col("id"))
 
 AT_PLACE = pl.col("chance") * pl.col("share")  # Of a vote's winner: the chance that the node is there.
 
@@ -62,7 +64,12 @@ def as_ballots(rows: pl.DataFrame, **values: pl.Expr | str | float) -> pl.DataFr
     given = rows.with_columns(
         **({name: value for name, value in defaults.items() if name not in rows.columns} | values)
     )
-    return given.select(pl.col(name).cast(kind) for name, kind in COLUMNS.items())
+    return BALLOTS.conform(given)
+
+
+def own_ballots(visits: pl.DataFrame) -> pl.DataFrame:
+    strength = pl.col("trust") * (100 / pl.col("error_m")).clip(0.3, 1)
+    return as_ballots(visits.filter(LAT.is_not_null()), basis=Basis.OWN_FIX, strength=strength)
 
 
 def ballot_scorecard(corrections: Corrections) -> Scorecard:

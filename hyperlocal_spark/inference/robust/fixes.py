@@ -1,15 +1,16 @@
 """Which coordinates are not where the device is, judged from the whole day's data."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pyspark.sql import functions as F
 
 from hyperlocal_spark.geography.coordinates import LAT, LON
+from hyperlocal_spark.ingest.requests import IP, MS, Requests
+from hyperlocal_spark.runtime.buckets import Shape, split
 from hyperlocal_spark.runtime.indexing import is_repeated
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 NOT_FROM_THE_DEVICE = (2, 3)  # OpenRTB's geo.type for an IP lookup, and for what the user typed.
 TYPICAL_ERROR_M = 20
@@ -18,9 +19,15 @@ ROUNDING_ERROR_M = {1: 4000, 2: 400, 3: 40}  # By decimals.
 COARSE_M = 200  # A larger error says little about a city's block group.
 UNRELATED = 4  # Devices, and networks. One phone can show two or three of each.
 ROUNDED_CROWD = 12  # Devices. At three decimals, a few true fixes may fall on one point.
-MAX_SHARED_POINTS = 1_000_000
+MAX_SHARED_POINTS = 1_000_000  # The most crowded are sent to every worker.
 
 POINT = (LAT * 1e7).round().cast(pl.Int64) * 2**32 + (LON * 1e7).round().cast(pl.Int64)
+POINTS = Shape(
+    dict.fromkeys(("point", "source", "device", "network"), pl.Int64) | {"requests": pl.UInt32, "admitted": pl.Boolean},
+    key=pl.col("point").hash() // 2,
+)
+SHARED_POINTS = Shape(dict.fromkeys(("point", "devices"), pl.Int64))
+SOURCES = Shape(dict.fromkeys(("source", "requests", "shared"), pl.Int64))
 
 
 @dataclass(frozen=True)
@@ -29,42 +36,45 @@ class Grades:
     false_sources: NDArray[np.int64]  # Most of their fixes lie on shared points.
 
 
+def grade_sources(requests: Requests) -> Grades:
+    # One shard of a crowded address says enough, and all its requests may carry the same point.
+    is_sampled = requests.profile.crowded_addresses.shard(IP, pl.coalesce("device", MS)) == 0
+    points = requests.rows.map(lambda rows: list_points(rows.filter(is_sampled)), POINTS)
+    shared, sources = split(find_shared_points, points, gives=[SHARED_POINTS, SOURCES])
+    most_shared = shared.to_spark().orderBy(F.desc("devices"), F.desc("point")).limit(MAX_SHARED_POINTS)
+    return read_grades(pl.DataFrame(most_shared.toArrow()), sources.collect())
+
+
 def point_position() -> tuple[pl.Expr, pl.Expr]:
     """The latitude and longitude that `point` was made from."""
     north = (pl.col("point") + 2**31) // 2**32
     return north / 1e7, (pl.col("point") - north * 2**32) / 1e7
 
 
-def list_points(requests: pl.DataFrame) -> Iterator[Shipment]:
+def list_points(requests: pl.DataFrame) -> pl.DataFrame:
     """Who sent each exact point. Those of two decimals are shared by nature, and are dealt with as coarse."""
     fixes = requests.lazy().filter(LAT.is_not_null(), ~_has_decimals(2))
     senders = fixes.group_by(point=POINT, source=_source(), device="device").agg(
         network=pl.coalesce("prefix_key", "ip_key").min(), requests=pl.len(), admitted=_is_admitted().any()
     )
-    yield Shipment("points", senders.collect(), pl.col("point").hash())
+    return senders.collect()
 
 
-def find_shared_points(tables: Tables, buckets: int) -> Iterator[Shipment]:
+def find_shared_points(points: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A town's centre from an IP database is one exact point that strangers share."""
-    points = tables["points"]
     recurring = points.filter(is_repeated(points["point"]))
     senders = recurring.group_by("point", "device").agg(pl.col("network").min(), pl.col("admitted").any())
     crowds = senders.group_by("point").agg(pl.col("network").n_unique(), pl.col("admitted").any(), devices=pl.len())
     beyond_chance = ~_has_decimals(3, *point_position()) | (pl.col("devices") >= ROUNDED_CROWD)
     is_shared = ((pl.col("network") >= UNRELATED) & beyond_chance) | (pl.col("admitted") & (pl.col("devices") > 1))
-    shared = crowds.filter(is_shared).top_k(MAX_SHARED_POINTS // buckets, by=["devices", "point"]).select("point")
-    yield Shipment("shared_points", shared)
-    requests = pl.col("requests").cast(pl.Int64)
+    shared, requests = crowds.filter(is_shared), pl.col("requests").cast(pl.Int64)
     on_shared = requests * pl.col("point").is_in(shared["point"].implode())
-    yield Shipment(
-        "sources", points.with_columns(requests, shared=on_shared).group_by("source").agg(pl.sum("requests", "shared"))
-    )
+    return shared, points.with_columns(requests, shared=on_shared).group_by("source").agg(pl.sum("requests", "shared"))
 
 
-def read_grades(tables: Tables) -> Grades:
-    sources = tables["sources"].group_by("source").sum()
-    false_sources = sources.filter(pl.col("shared") * 2 > pl.col("requests"))
-    return Grades(tables["shared_points"]["point"].to_numpy(), false_sources["source"].to_numpy())
+def read_grades(shared_points: pl.DataFrame, sources: pl.DataFrame) -> Grades:
+    false_sources = sources.group_by("source").sum().filter(pl.col("shared") * 2 > pl.col("requests"))
+    return Grades(shared_points["point"].to_numpy(), false_sources["source"].to_numpy())
 
 
 def grade_fixes(requests: pl.LazyFrame, grades: Grades) -> pl.LazyFrame:

@@ -36,6 +36,20 @@ KIND_FOR = {
     Reason.SHARED_BEFORE: Kind.SHARED,
     Reason.NO_SIGN_OF_MOVING: Kind.FIXED,
 }
+NAMED: dict[str, type[IntEnum]] = {"kind": Kind, "reason": Reason}  # Numbers in the steps, words in the warehouse.
+COUNTS = dict.fromkeys(("requests", "good_fixes", *(f"{flaw.name.lower()}_fixes" for flaw in Flaw)), pl.Int64)
+
+
+def as_word(column: str) -> pl.Expr:
+    words = {int(member): member.name.lower() for member in NAMED[column]}
+    return pl.col(column).replace_strict(words, return_dtype=pl.String)
+
+
+def with_numbers(stored: pl.DataFrame) -> pl.DataFrame:
+    return stored.with_columns(
+        pl.col(column).replace_strict({member.name.lower(): int(member) for member in members})
+        for column, members in NAMED.items()
+    )
 
 
 def observe(visits: pl.DataFrame, settings: Robust) -> pl.DataFrame:

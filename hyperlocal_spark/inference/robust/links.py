@@ -1,45 +1,60 @@
 """Visits -> the edges of the graph. Each leads from a node that may have a place to one that asks for it."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
-from hyperlocal_spark.graph.moves import inter_arrival_s, sum_moves
+from hyperlocal_spark.graph.moves import EDGES, inter_arrival_s, sum_moves
 from hyperlocal_spark.inference.robust.ballots import Basis, Kind
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED
-from hyperlocal_spark.inference.robust.visits import IS_TODAY
+from hyperlocal_spark.inference.robust.messages import ARCS
+from hyperlocal_spark.inference.robust.study import NODES, Study
+from hyperlocal_spark.runtime.buckets import Rows, Shape, split
 from hyperlocal_spark.runtime.indexing import time_order
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
 
 RESOLD_MS = 1000  # Two requests this close are one impression, seen through two SSPs.
 HOUR_MS = 3_600_000
 
-VERTEX = ("id", "ip_key", "kind", "real", "start", "lat", "lon", "error_m", "trust")
-SENDER = ("id", "lat", "lon", "error_m", "strength")
 LINKED = ("id", "ip_key", "prefix_key", "kind", "track", "anonymous", "real", "start", "end")
+LINKS = Shape(
+    {name: ARCS.columns[name] for name in ("src", "dst", "basis", "detail", "hours")}
+    | {"iat": pl.Float64}
+    | dict.fromkeys(("moved", "to_fixed", "stored"), pl.Boolean),
+    key=pl.col("dst"),
+)
+VISIT_NODES = Shape(NODES.columns).adding(to_fixed=pl.Boolean)  # Whether it sends to a fixed IP.
 
 
-def link_visits(context: Context, tables: Tables) -> Iterator[Shipment]:
-    """The step that sees all of a device: visits -> links, and the nodes that send or ask."""
-    visits = tables["visits"]
-    links = link_devices(visits, context.settings.graph.min_iat_s)
-    yield Shipment("links", links, pl.col("dst"))
+@dataclass(frozen=True)
+class Graph:
+    ips: Rows  # The fixed IPs, as NODES.
+    visits: Rows  # The other visits that send or ask.
+    arcs_to_ips: Rows
+    arcs_to_visits: Rows
+    edges: Rows  # As they are stored.
+
+
+def build_graph(study: Study[Rows], context: Context) -> Graph:
+    link = partial(link_visits, min_iat_s=context.settings.graph.min_iat_s)
+    links, visits = split(link, study.sightings, gives=[LINKS, VISIT_NODES])
+    ips = study.voters.map(lambda voters: voters.filter(IS_FIXED, pl.col("id") == pl.col("alias")), NODES)
+    return Graph(ips.stored(), visits, *split(_merge_links, links, gives=[ARCS, ARCS, EDGES]))
+
+
+def link_visits(sightings: pl.DataFrame, min_iat_s: float) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Given all of a device: its links, and its visits that send or ask."""
+    links = link_devices(sightings, min_iat_s)
     sends, sends_to_fixed = (pl.col("id").is_in(some["src"].implode()) for some in (links, links.filter("to_fixed")))
-    nodes = visits.filter(~IS_FIXED, sends | pl.col("asks"))
-    yield Shipment("vertices", nodes.select(*VERTEX, to_fixed=sends_to_fixed), pl.col("id"))
+    return links, sightings.filter(~IS_FIXED, sends | pl.col("asks")).with_columns(to_fixed=sends_to_fixed)
 
 
-def merge_links(tables: Tables) -> Iterator[Shipment]:
-    """The step that sees all links to a node: each round's part of the graph, and the graph as it is stored."""
-    links, vertices = tables["links"], tables["vertices"].rename({"trust": "strength"})
-    arcs = links.group_by("src", "dst").agg(pl.min("basis", "detail", "hours", "to_fixed"), min_iat=pl.min("iat"))
-    yield Shipment("ip_round_arcs", arcs.filter("to_fixed"))
-    yield Shipment("ip_round_vertices", vertices.filter("to_fixed").select(SENDER))
-    yield Shipment("visit_round_arcs", arcs.filter(~pl.col("to_fixed")))
-    yield Shipment("visit_round_vertices", vertices.filter(~IS_FIXED).select(SENDER))
-    yield Shipment("edges", sum_moves(links.filter("stored"), counted=pl.col("moved")))
-    yield Shipment("nodes", vertices.filter("real", IS_TODAY).select("id", "ip_key", "kind", "start", known=HAS_PLACE))
+def _merge_links(links: pl.DataFrame) -> list[pl.DataFrame]:
+    """Given all the links to a node."""
+    arcs = links.group_by("src", "dst").agg(pl.min("basis", "detail", "hours", "to_fixed"), gap_s=pl.min("iat"))
+    edges = sum_moves(links.filter("stored"), counted=pl.col("moved"))
+    return [arcs.filter("to_fixed"), arcs.remove("to_fixed"), edges]
 
 
 def link_devices(visits: pl.DataFrame, min_iat_s: float) -> pl.DataFrame:

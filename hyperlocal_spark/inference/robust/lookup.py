@@ -1,7 +1,7 @@
 """What a bidder should believe of an IP or a prefix, from evidence alone."""
 
-from collections.abc import Iterator
 from datetime import date, timedelta
+from functools import partial
 
 import polars as pl
 
@@ -9,7 +9,7 @@ from hyperlocal_spark.inference.robust import memory
 from hyperlocal_spark.inference.robust.ballots import DAY_S, Kind
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED, KIND, NETWORK, age_days, recall
-from hyperlocal_spark.inference.robust.positions import Role, as_positions
+from hyperlocal_spark.inference.robust.positions import POSITIONS, Role, as_positions
 from hyperlocal_spark.inference.robust.probes import (
     IS_SURE,
     TRACK,
@@ -19,16 +19,20 @@ from hyperlocal_spark.inference.robust.probes import (
     thinned,
     without_places_of,
 )
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
+from hyperlocal_spark.runtime.buckets import Rows, Shape, split
 
-NEVER_SHARING = 0.5
+NEVER_SHARING = 0.5  # Of devices, in the trial: about as many as send no fix all day.
+STOPS = Shape({name: POSITIONS.columns[name] for name in ("ip_key", "kind", "gap_s")})
 
 
-def draft_lookup(context: Context, tables: Tables) -> Iterator[Shipment]:
-    tomorrow = context.day + timedelta(1)
-    rows = as_positions(_look_up(context, tables["evidence"], tomorrow), Role.LOOKUP)
-    yield Shipment("positions", rows.filter(HAS_PLACE))
-    yield Shipment("stops", rows.filter(~HAS_PLACE).select("ip_key", "kind", "gap_s"))
+def draft_lookup(evidence: Rows, context: Context) -> list[Rows]:
+    """Tomorrow's lookup: its positions, and the cellular and shared IPs at which a search stops."""
+    return split(partial(_draft, context), evidence.by(NETWORK), gives=[POSITIONS, STOPS])
+
+
+def _draft(context: Context, evidence: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    rows = as_positions(_look_up(context, evidence, context.day + timedelta(1)), Role.LOOKUP)
+    return rows.filter(HAS_PLACE), rows.filter(~HAS_PLACE)
 
 
 def try_yesterdays_lookup(context: Context, visits: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:

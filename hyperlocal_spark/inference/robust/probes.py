@@ -14,12 +14,19 @@ from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, NETWORK
 from hyperlocal_spark.inference.robust.fixes import ROUNDING_ERROR_M, point_position
 from hyperlocal_spark.inference.robust.positions import Role, as_positions
 from hyperlocal_spark.inference.robust.visits import IS_GOOD_FIX, IS_MOVING, IS_TODAY
+from hyperlocal_spark.runtime.buckets import Shape
 
 COPIES = 4  # Each hides other devices, so that most of a probe's neighbours still speak.
 MAX_VISITS_PER_GROUP = 200
 SAME_FIX_M = 0.5
 ANSWERS_SHARE_OF_NOISE = 0.6  # Under the 0.71 of two equal errors, as an answer is often a mean of several fixes.
 SAME_PLACE_M = 250
+
+TRUTHS = Shape(
+    {"id": pl.Int64, "visit": pl.Int64, "requests": pl.UInt32, "hidden": pl.Boolean}
+    | dict.fromkeys(("true_lat", "true_lon", "true_error_m"), pl.Float64),
+    key=pl.col("id"),
+)
 
 TRACK, APP = pl.col("track"), pl.col("track") + pl.col("app_id")
 # Fixes that can stand as the truth.

@@ -1,33 +1,40 @@
 """Positions with block groups -> what was learnt, and the rows of the warehouse's tables."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from enum import IntEnum
 
 import polars as pl
-import pyarrow as pa
+from pyspark import Broadcast
+from pyspark.sql import DataFrame
 
+from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.inference.robust.ballots import BASIS, DAY_S, GAP_S, Basis, Kind, ballot_scorecard
 from hyperlocal_spark.inference.robust.confidence import Model
-from hyperlocal_spark.inference.robust.evidence import KIND, as_evidence, lifetime_days
-from hyperlocal_spark.inference.robust.ips import Reason
+from hyperlocal_spark.inference.robust.context import Context
+from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, KIND, lifetime_days
+from hyperlocal_spark.inference.robust.ips import NAMED, as_word
+from hyperlocal_spark.inference.robust.links import Graph
 from hyperlocal_spark.inference.robust.positions import ROLE, Role
+from hyperlocal_spark.inference.robust.visits import IS_TODAY
 from hyperlocal_spark.ingest.keying import midnight_ms
-from hyperlocal_spark.runtime.parcels import Tables
+from hyperlocal_spark.runtime.buckets import Rows, Shape, collect
+from hyperlocal_spark.runtime.caching import broadcast
+from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.settings import Settings
+from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOOKUP, NODES, Table
 
-NAMED: dict[str, type[IntEnum]] = {"kind": Kind, "reason": Reason}  # Numbers in the steps, words in the warehouse.
 
-
-def learn(model: Model, trials: Tables) -> Model:
-    if "probes" not in trials:
-        return model
-    positions = trials["probes"]
-    truths = positions.filter(ROLE == Role.TRUTH).select("id", pl.col("lat", "lon", "geoid").name.prefix("true_"))
-    probes = positions.filter(ROLE != Role.TRUTH).join(truths, "id").sort("id")
-    ballots = ballot_scorecard(model.ballots).fitted(trials["marked_ballots"], pl.col("right"), pl.lit(1))
+def calibrate(results: Results, positions: Rows, marked_ballots: Rows) -> Results:
+    """Refits the model to the probes, which are a sample of bounded size."""
+    trials, marked = collect(positions.map(lambda rows: rows.filter(ROLE > Role.LOOKUP)), marked_ballots)
+    truths = trials.filter(ROLE == Role.TRUTH).select("id", pl.col("lat", "lon", "geoid").name.prefix("true_"))
+    # In order, since floating-point sums depend on it.
+    probes = results.with_areas(trials.filter(ROLE != Role.TRUTH).join(truths, "id").sort("id"))
+    model = results.model
+    ballots = ballot_scorecard(model.ballots).fitted(marked.sort(pl.all()), pl.col("right"), pl.lit(1))
     day, lookup = (probes.filter(role == ROLE) for role in (Role.DAY_PROBE, Role.LOOKUP_PROBE))
-    return Model(ballots, model.day.refitted(day), model.lookup.refitted(lookup))
+    return replace(results, model=Model(ballots, model.day.refitted(day), model.lookup.refitted(lookup)))
 
 
 @dataclass(frozen=True)
@@ -35,25 +42,47 @@ class Results:
     day: date
     settings: Settings
     model: Model
+    areas: Broadcast[pl.DataFrame]
 
-    def nodes(self, nodes: pl.DataFrame) -> pl.DataFrame:
-        return nodes.with_columns(_as_word("kind"), node_id="id", seen_at=self._seen_at())
+    @classmethod
+    def of(cls, context: Context, atlas: Atlas) -> Results:
+        areas = broadcast(atlas.block_groups.sparkSession, atlas.areas())
+        return cls(context.day, context.settings, context.model, areas)
 
-    def locations(self, answers: pl.DataFrame) -> pl.DataFrame:
-        rated = self.model.day.rate(answers.filter(pl.col("start") >= 0), self.settings.robust.min_confidence)
+    def tables(self, graph: Graph, positions: Rows, stops: Rows, evidence: Rows) -> dict[Table, DataFrame]:
+        def table(declared: Table, rows: Rows, finish: Callable[[pl.DataFrame], pl.DataFrame]) -> DataFrame:
+            return rows.map(finish, Shape.of(declared.schema)).to_spark()
+
+        return {
+            NODES: table(NODES, graph.ips, self._nodes).union(table(NODES, graph.visits, self._nodes)),
+            EDGES: graph.edges.to_spark(),
+            LOCATIONS: table(LOCATIONS, positions, self._locations),
+            LOOKUP: table(LOOKUP, positions, self._lookup).union(table(LOOKUP, stops, self._stops)),
+            IP_EVIDENCE: table(IP_EVIDENCE, evidence, lambda rows: rows.with_columns(map(as_word, NAMED))),
+        }
+
+    def with_areas(self, positions: pl.DataFrame) -> pl.DataFrame:
+        areas = self.areas.value
+        return positions.with_columns(areas["area_m2"].gather(positions_in(areas["geoid"], positions["geoid"])))
+
+    def _nodes(self, nodes: pl.DataFrame) -> pl.DataFrame:
+        real = nodes.filter("real", IS_TODAY)
+        return real.with_columns(as_word("kind"), node_id="id", seen_at=self._seen_at(), known=HAS_PLACE)
+
+    def _locations(self, positions: pl.DataFrame) -> pl.DataFrame:
+        answers = self.with_areas(positions.filter(ROLE == Role.DAY, IS_TODAY))
+        rated = self.model.day.rate(answers, self.settings.robust.min_confidence)
         return rated.with_columns(node_id="id", seen_at=self._seen_at(), source=_source(GAP_S > 0))
 
-    def lookup(self, answers: pl.DataFrame) -> pl.DataFrame:
+    def _lookup(self, positions: pl.DataFrame) -> pl.DataFrame:
+        answers = self.with_areas(positions.filter(ROLE == Role.LOOKUP))
         rated = self.model.lookup.rate(answers, self.settings.robust.min_lookup_confidence)
         return rated.with_columns(source=_source(GAP_S > DAY_S), expires=self._expires())
 
-    def stops(self, roaming: pl.DataFrame) -> pl.DataFrame:
+    def _stops(self, roaming: pl.DataFrame) -> pl.DataFrame:
         """The lookup's rows for cellular and shared IPs."""
         no_area = dict.fromkeys(("level", "area_id", "geoid", "confidence", "radius_m"))
-        return roaming.with_columns(**no_area, source=_as_word("kind"), expires=self._expires())
-
-    def evidence(self, evidence: pl.DataFrame) -> pl.DataFrame:
-        return evidence.with_columns(map(_as_word, NAMED))
+        return roaming.with_columns(**no_area, source=as_word("kind"), expires=self._expires())
 
     def _expires(self) -> pl.Expr:
         """The day after the evidence's last. Its age, `gap_s`, is as of tomorrow."""
@@ -63,19 +92,6 @@ class Results:
     def _seen_at(self) -> pl.Expr:
         moment = (pl.col("start").cast(pl.Int64) + midnight_ms(self.day)).cast(pl.Datetime("ms", "UTC"))
         return pl.when(pl.col("id") != pl.col("ip_key")).then(moment)
-
-
-def read_evidence(stored: pa.Table) -> pl.DataFrame:
-    numbers = (pl.col(name).replace_strict({word: number for number, word in _words(name).items()}) for name in NAMED)
-    return as_evidence(pl.DataFrame(stored).with_columns(numbers))
-
-
-def _words(column: str) -> dict[int, str]:
-    return {int(member): member.name.lower() for member in NAMED[column]}
-
-
-def _as_word(column: str) -> pl.Expr:
-    return pl.col(column).replace_strict(_words(column), return_dtype=pl.String)
 
 
 def _source(is_old: pl.Expr) -> pl.Expr:

@@ -4,56 +4,90 @@ Nothing is voted on twice, so no node hears its own echo. An inferred sender's s
 place, and so confidence falls from round to round.
 """
 
-from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
 from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.inference.robust import memory
-from hyperlocal_spark.inference.robust.ballots import AT_PLACE, BASIS, Basis, as_ballots
+from hyperlocal_spark.inference.robust.ballots import AT_PLACE, BALLOTS, BASIS, Basis, own_ballots
 from hyperlocal_spark.inference.robust.context import Context
-from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, NETWORK, as_evidence, merge
+from hyperlocal_spark.inference.robust.evidence import EVIDENCE, HAS_PLACE, IS_FIXED, NETWORK, as_evidence, merge
+from hyperlocal_spark.inference.robust.ips import COUNTS
+from hyperlocal_spark.inference.robust.links import Graph
+from hyperlocal_spark.inference.robust.messages import SENDERS, deliver
 from hyperlocal_spark.inference.robust.places import find_places
-from hyperlocal_spark.inference.robust.positions import Role, as_positions
+from hyperlocal_spark.inference.robust.positions import POSITIONS, Role, as_positions
 from hyperlocal_spark.inference.robust.probes import as_probes
-from hyperlocal_spark.runtime.parcels import Shipment, Tables
+from hyperlocal_spark.inference.robust.study import NODE, STUDY, Study
+from hyperlocal_spark.runtime.buckets import Rows, Shape, concat, split
+
+MARKED_BALLOTS = Shape(BALLOTS.columns).adding(kind=pl.Int8, right=pl.Boolean)
 
 
-def vote_on_ips(context: Context, tables: Tables) -> Iterator[Shipment]:
-    weighed = _weigh(context, tables, "ip")
+class Round[T](NamedTuple):
+    positions: T  # The real voters' answers, and the probes' beside their truths.
+    marked_ballots: T  # The probes'.
+
+
+ROUND = Round(POSITIONS, MARKED_BALLOTS)
+
+
+def vote_on_ips(graph: Graph, study: Study[Rows], context: Context) -> tuple[Round[Rows], Rows, Rows]:
+    """The round, the IPs that it placed, and the evidence with what it inferred."""
+    visits = graph.visits.map(lambda nodes: _as_senders(nodes.filter("to_fixed")), SENDERS)
+    ballots = concat(study.ballots, deliver(graph.ips.map(_as_senders, SENDERS), visits, graph.arcs_to_ips))
+    inputs = (study.voters, ballots, study.truths, study.evidence)
+    gives = [*ROUND, SENDERS, STUDY.evidence.by(NETWORK)]
+    *outcome, placed, evidence = split(partial(_poll_ips, context), *inputs, gives=gives)
+    return Round(*outcome), placed, evidence
+
+
+def vote_on_visits(graph: Graph, study: Study[Rows], placed_ips: Rows, context: Context) -> Round[Rows]:
+    ballots = concat(study.ballots, deliver(placed_ips, graph.visits.map(_as_senders, SENDERS), graph.arcs_to_visits))
+    return Round(*split(partial(_poll_visits, context), study.voters, ballots, study.truths, gives=ROUND))
+
+
+def _as_senders(nodes: pl.DataFrame) -> pl.DataFrame:
+    return nodes.rename({"trust": "strength"})
+
+
+def _poll_ips(
+    context: Context, voters: pl.DataFrame, ballots: pl.DataFrame, truths: pl.DataFrame, evidence: pl.DataFrame
+) -> list[pl.DataFrame]:
+    voters = voters.filter(IS_FIXED)
+    weighed = _weigh(context, voters, ballots)
     winners = context.vote(weighed)
-    yield from _report(context, tables, "ip", weighed, winners)
-    yield Shipment("senders", winners.select("id", "lat", "lon", "error_m", strength=AT_PLACE))
-    evidence = _with_inferences(context, tables["evidence"], weighed)
-    yield Shipment("evidence", evidence.join(tables["summaries"], "ip_key", "left"), NETWORK)
+    counts = evidence.select("ip_key", *COUNTS).unique("ip_key")
+    evidence = _with_inferences(context, evidence.select(*EVIDENCE), weighed).join(counts, "ip_key", "left")
+    return [*_report(context, voters, truths, weighed, winners), winners.with_columns(strength=AT_PLACE), evidence]
 
 
-def vote_on_visits(context: Context, tables: Tables) -> Iterator[Shipment]:
-    weighed = _weigh(context, tables, "visit")
-    yield from _report(context, tables, "visit", weighed, context.vote(weighed))
+def _poll_visits(
+    context: Context, voters: pl.DataFrame, ballots: pl.DataFrame, truths: pl.DataFrame
+) -> Round[pl.DataFrame]:
+    voters = voters.remove(IS_FIXED)
+    weighed = _weigh(context, voters, pl.concat([own_ballots(voters), ballots]))
+    return _report(context, voters, truths, weighed, context.vote(weighed))
 
 
-def _weigh(context: Context, tables: Tables, nodes: str) -> pl.DataFrame:
-    ballots = tables[f"{nodes}_ballots"]
-    if "messages" in tables:
-        ballots = pl.concat([ballots, as_ballots(tables["messages"])])
-    voters = tables[f"{nodes}_voters"].filter(pl.col("id") == pl.col("alias"))
-    return context.weigh(ballots.join(voters.select("id", "kind"), "id"))
+def _weigh(context: Context, voters: pl.DataFrame, ballots: pl.DataFrame) -> pl.DataFrame:
+    """The ballots of these voters; the rest are for the other round."""
+    return context.weigh(ballots.join(voters.filter(pl.col("id") == pl.col("alias")).select("id", "kind"), "id"))
 
 
 def _report(
-    context: Context, tables: Tables, nodes: str, weighed: pl.DataFrame, winners: pl.DataFrame
-) -> Iterator[Shipment]:
-    """The real voters' answers, and the probes' beside their truths."""
-    voters, truths = tables[f"{nodes}_voters"].filter("real"), tables[f"{nodes}_truths"]
-    answers = voters.join(winners.drop("kind"), "id", "left").filter(HAS_PLACE | pl.col("replaces_fixes"))
-    yield Shipment("positions", as_positions(answers.with_columns(id="alias"), Role.DAY))
-    yield Shipment("positions", as_probes(winners.join(truths, "id"), Role.DAY_PROBE))
-    off_m = distance_m(LAT, LON, pl.col("true_lat"), pl.col("true_lon"))
-    marked = weighed.join(truths.filter("hidden"), "id").with_columns(
-        right=off_m <= context.settings.robust.agreement_m
+    context: Context, voters: pl.DataFrame, truths: pl.DataFrame, weighed: pl.DataFrame, winners: pl.DataFrame
+) -> Round[pl.DataFrame]:
+    real = voters.filter("real").select(*NODE, "alias", "replaces_fixes")
+    answers = real.join(winners.drop("kind"), "id", "left").filter(HAS_PLACE | pl.col("replaces_fixes"))
+    probes = as_probes(winners.join(truths, "id"), Role.DAY_PROBE)
+    is_right = distance_m(LAT, LON, pl.col("true_lat"), pl.col("true_lon")) <= context.settings.robust.agreement_m
+    return Round(
+        positions=pl.concat([as_positions(answers.with_columns(id="alias"), Role.DAY), probes]),
+        marked_ballots=weighed.join(truths.filter("hidden"), "id").with_columns(right=is_right),
     )
-    yield Shipment("marked_ballots", marked.select(*weighed.columns, "right"))
 
 
 def _with_inferences(context: Context, evidence: pl.DataFrame, weighed: pl.DataFrame) -> pl.DataFrame:

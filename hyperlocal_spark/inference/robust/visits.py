@@ -2,6 +2,7 @@
 
 from datetime import date
 from enum import IntEnum
+from functools import partial
 
 import polars as pl
 
@@ -9,13 +10,33 @@ from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
 from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference.robust.fixes import COARSE_M, Grades, grade_fixes
+from hyperlocal_spark.ingest.crowds import Crowds
+from hyperlocal_spark.ingest.requests import IP, SLOT_MS, Requests
+from hyperlocal_spark.runtime.buckets import Rows, Shape, apply
 from hyperlocal_spark.runtime.indexing import time_order
+from hyperlocal_spark.settings import Settings
 
-SLOT_MS = 900_000
 OLD_FIX_S = 900
 JUMP_MIN_M = 2000  # Shorter leaps are the noise of positioning.
 BOT_JUMPS = 3
 TRUSTED = 0.5
+
+VISITS = Shape(
+    {
+        "visit": pl.Int64,
+        "track": pl.Int64,  # A device, or else all that one app sent from one IP with no id.
+        "overflow": pl.Boolean,  # Its address is crowded, and it is not in the first shard.
+        **dict.fromkeys(("ip_key", "prefix_key"), pl.Int64),
+        **dict.fromkeys(("app_id", "start", "end"), pl.Int32),
+        **dict.fromkeys(("anonymous", "truncated", "cellular"), pl.Boolean),
+        # Its fix, if any, how far the device moved, and the chance that the fix is true.
+        **dict.fromkeys(("lat", "lon", "error_m", "spread_m", "trust"), pl.Float64),
+        "point": pl.Int64,
+        # How many of its requests lack a good fix, how many of those sent a bad one, and why.
+        **dict.fromkeys(("requests", "unlocated", "discounted"), pl.UInt32),
+        "flaw": pl.Int8,
+    }
+)
 
 IS_GOOD_FIX = ((pl.col("trust") >= TRUSTED) & (pl.col("error_m") <= COARSE_M)).fill_null(False)
 IS_MOVING = pl.col("spread_m") > COARSE_M
@@ -42,17 +63,20 @@ def visit_ids(devices: pl.Series, codes: pl.Series, day: date, key: Key) -> pl.S
     return pl.Series("visit", key.of_pairs(of_the_day, codes.to_numpy()))
 
 
-def find_visits(requests: pl.DataFrame, grades: Grades, day: date, key: Key, max_speed_mps: float) -> pl.DataFrame:
-    """One row a visit, in order of `track`: a device, or else all that one app sent from one IP with no id.
+def find_visits(requests: Requests, grades: Grades, settings: Settings) -> Rows:
+    day, key, crowded = requests.day, requests.key, requests.profile.crowded_addresses
+    find = partial(visits_of, grades=grades, day=day, key=key, max_speed_mps=settings.robust.max_speed_mps)
+    return apply(partial(find, crowded=crowded), requests.by_device, gives=VISITS)
 
-    start, end, requests, cellular      as its requests have them
-    lat, lon, error_m, spread_m, trust  its fix, if any, how far the device moved, and the chance that it is true
-    unlocated, discounted, flaw         how many requests lack a good fix, how many of those sent a bad one, and why
-    """
+
+def visits_of(
+    requests: pl.DataFrame, grades: Grades, day: date, key: Key, max_speed_mps: float, crowded: Crowds
+) -> pl.DataFrame:
+    """Of some whole devices."""
     visits = _sum_requests(grade_fixes(requests.lazy(), grades))
-    pseudonym = pl.col("ip_key") + pl.col("app_id").cast(pl.Int64) + 1
-    visits = visits.with_columns(
-        visit_ids(visits["device"], visits["code"], day, key),
+    # On a crowded address, requests with no id are too many people's to follow from one visit to the next.
+    pseudonym = pl.when(crowded.count(IP) > 1).then("visit").otherwise(IP + pl.col("app_id").cast(pl.Int64) + 1)
+    visits = visits.with_columns(visit_ids(visits["device"], visits["code"], day, key)).with_columns(
         track=pl.when("anonymous").then(pseudonym).otherwise("device"),
     )
     visits = visits.rechunk().gather(time_order(visits["track"], visits["start"], visits["visit"]))
@@ -77,6 +101,7 @@ def find_visits(requests: pl.DataFrame, grades: Grades, day: date, key: Key, max
         "trust",
         "point",
         track=pl.when(is_bot).then("visit").otherwise("track"),  # A bot's requests say nothing of one another.
+        overflow=crowded.shard(IP, pl.col("track")) > 0,
         unlocated=pl.col("requests") - good,
         discounted=pl.col("sent") - good,
         flaw=flaw.cast(pl.Int8),
