@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := .venv-proofs
-PROOFS ?= tests/proofs
+PROOFS ?= tests
 AIRFLOW_PYTHON ?= python3.14
 PEOPLE ?= 2200000
 

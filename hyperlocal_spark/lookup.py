@@ -1,6 +1,7 @@
 """Answers a bidder's "where is this IP?" from an exported snapshot, in microseconds and with no Spark."""
 
 import hashlib
+import hmac
 import json
 import re
 import time
@@ -115,19 +116,13 @@ class Lookup:
 
 
 class Keyer:
-    """Keys one address at a time, as the daily job keys them in bulk."""
+    """Keys one address at a time. It is the reference for the daily job, which keys them in bulk."""
 
     def __init__(self, secret: bytes, upstream_hash: UpstreamHash | None = None) -> None:
-        # HMAC-SHA256 with its two pads hashed once, which takes half the time of the hmac module.
-        block = (secret if len(secret) <= 64 else hashlib.sha256(secret).digest()).ljust(64, b"\0")
-        self._inner, self._outer = (hashlib.sha256(bytes(byte ^ pad for byte in block)) for pad in (0x36, 0x5C))
-        self._upstream_hash = upstream_hash
+        self._secret, self._upstream_hash = secret, upstream_hash
 
     def key(self, name: str) -> int:
-        inner, outer = self._inner.copy(), self._outer.copy()
-        inner.update(name.encode(errors="replace"))
-        outer.update(inner.digest())
-        return int.from_bytes(outer.digest()[:8], signed=True)
+        return int.from_bytes(hmac.digest(self._secret, name.encode(errors="replace"), "sha256")[:8], signed=True)
 
     def names(self, text: str) -> tuple[str, ...]:
         """The canonical texts to try in turn."""

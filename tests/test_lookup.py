@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.lookup import Answer, Keyer, Lookup, describe_keying
 from hyperlocal_spark.serving.export import export_lookup
 from hyperlocal_spark.settings.logs import UpstreamHash

@@ -1,6 +1,6 @@
 """The command, and the options that its subcommands share.
 
-Subcommands import the pipeline inside their functions: `--help` and a wrong setting must not wait for Spark.
+Subcommands import the pipeline lazily: `--help` and a wrong setting must not wait for Spark.
 """
 
 from datetime import date, timedelta

@@ -7,6 +7,12 @@ from typing import Annotated
 import typer
 
 from hyperlocal_spark.cli.app import Config, Overrides, WarehousePath, app
+lazy from hyperlocal_spark.geography.download import BUREAU, download_block_groups
+lazy from hyperlocal_spark.pipeline.boundaries import load_boundaries
+lazy from hyperlocal_spark.pipeline.sensitive import load_places
+lazy from hyperlocal_spark.runtime.storage import use_spark_properties
+lazy from hyperlocal_spark.settings import load_settings
+lazy from hyperlocal_spark.warehouse import Warehouse
 
 boundaries = typer.Typer(help="Stores block groups and sensitive places.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(boundaries, name="boundaries")
@@ -45,8 +51,6 @@ def download(
     """Fetches block groups from the Census Bureau, and stores them."""
     _configure(config, overrides)
 
-    from hyperlocal_spark.geography.download import BUREAU, download_block_groups
-
     codes = " ".join([*(states or ()), *context.args]).replace(",", " ").split()
     _store(download_block_groups(year, codes, mirror or BUREAU), warehouse, None, replace)
 
@@ -62,25 +66,16 @@ def sensitive(
     """Stores places whose fixes are never used, and erases what is remembered there."""
     _configure(config, overrides)
 
-    from hyperlocal_spark.pipeline.sensitive import load_places
-    from hyperlocal_spark.warehouse import Warehouse
-
     print(f"Sensitive places in the warehouse: {load_places(paths, Warehouse(warehouse), replace):,}.")
 
 
 def _configure(config: Path | None, overrides: list[str] | None) -> None:
-    from hyperlocal_spark.settings import load_settings
-
     settings = load_settings(config, overrides or ())
-
-    from hyperlocal_spark.runtime.storage import use_spark_properties
 
     use_spark_properties(settings.spark)
 
 
 def _store(paths: Sequence[str | Path], warehouse: str, vintage: int | None, replace: bool) -> None:
-    from hyperlocal_spark.pipeline.boundaries import load_boundaries
-
     stored = load_boundaries(paths, warehouse, vintage, replace)
     if stored is None:
         print("The warehouse already has these block groups.")

@@ -1,14 +1,16 @@
 """`check`."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from hyperlocal_spark.cli.app import Config, LogsPath, Overrides, app, parse_day
-
-if TYPE_CHECKING:
-    from hyperlocal_spark.pipeline.check import Findings
+lazy from hyperlocal_spark.ingest.formats.advice import shown
+lazy from hyperlocal_spark.pipeline.check import Findings, check_logs
+lazy from hyperlocal_spark.runtime.progress import stage
+lazy from hyperlocal_spark.runtime.session import start_spark
+lazy from hyperlocal_spark.settings import load_settings
 
 MAX_SSPS_SHOWN = 40
 
@@ -21,14 +23,8 @@ def check(
     overrides: Overrides = None,
 ) -> None:
     """Try a sample of the logs, and say what to map or fix. Writes nothing."""
-    from hyperlocal_spark.settings import load_settings
-
     settings, day = load_settings(config, overrides or ()), parse_day(date) if date else None
     settings.logs.resolve(logs)
-
-    from hyperlocal_spark.pipeline.check import check_logs
-    from hyperlocal_spark.runtime.progress import stage
-    from hyperlocal_spark.runtime.session import start_spark
 
     with stage("Sampling the logs"):
         findings = check_logs(start_spark(settings.spark), logs, day, settings)
@@ -36,8 +32,6 @@ def check(
 
 
 def report(findings: Findings) -> Iterator[str]:
-    from hyperlocal_spark.ingest.formats.advice import shown
-
     for layout in findings.layouts:
         yield f"Mapping of {layout.example} and files like it ({layout.format})"
         yield from (f"  {field:<16} {columns}" for field, columns in layout.mapping.items())

@@ -7,12 +7,28 @@ from typing import Annotated
 import typer
 
 from hyperlocal_spark.cli.app import Config, Overrides, app
+lazy from hyperlocal_spark.pipeline.bundle import build_bundle
+lazy from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars
+lazy from hyperlocal_spark.settings import load_settings
+lazy from hyperlocal_spark.settings.destinations import require_undated
 
 WithS3 = Annotated[bool, typer.Option("--s3", help="Add the jars for s3a:// (650 MB), for a Spark that lacks them.")]
 ForSpark = Annotated[
     str | None, typer.Option(metavar="VERSION", help="The cluster's Spark, 4.3 or 4.1. By default, as installed here.")
 ]
-JOBS = ("boundaries", "check", "run", "enrich", "evaluate", "export", "status", "rollback", "forget", "prune")
+JOBS = (
+    "boundaries",
+    "check",
+    "run",
+    "enrich",
+    "evaluate",
+    "explain",
+    "export",
+    "status",
+    "rollback",
+    "forget",
+    "prune",
+)
 
 
 @app.command()
@@ -27,12 +43,7 @@ def bundle(
     overrides: Overrides = None,
 ) -> None:
     """Pack the code, Python, its packages and the jars for spark-submit."""
-    from hyperlocal_spark.settings import load_settings
-
     load_settings(config, overrides or ())
-
-    from hyperlocal_spark.pipeline.bundle import build_bundle
-    from hyperlocal_spark.runtime.destinations import require_undated
 
     require_undated(out)
     properties = build_bundle(out, JOBS, spark, s3, installed_at)
@@ -49,8 +60,5 @@ def bundle(
 @app.command()
 def jars(spark: ForSpark = None, s3: WithS3 = False, config: Config = None, overrides: Overrides = None) -> None:
     """Fetch the jars, and print their paths for --jars."""
-    from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars
-    from hyperlocal_spark.settings import load_settings
-
     load_settings(config, overrides or ())
     print(*fetch_jars(pinned_jars(spark, s3)), sep=",")

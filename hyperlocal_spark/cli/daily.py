@@ -1,6 +1,6 @@
 """`run` and `enrich`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,9 +16,12 @@ from hyperlocal_spark.cli.app import (
     parse_days,
 )
 from hyperlocal_spark.errors import InputError
-
-if TYPE_CHECKING:
-    from hyperlocal_spark.warehouse import DayRecord
+lazy from hyperlocal_spark.cli.start import start
+lazy from hyperlocal_spark.pipeline.enrich import write_enriched
+lazy from hyperlocal_spark.pipeline.run import run_days
+lazy from hyperlocal_spark.settings import load_settings
+lazy from hyperlocal_spark.settings.destinations import out_folder
+lazy from hyperlocal_spark.warehouse import DayRecord, Warehouse
 
 
 @app.command()
@@ -38,20 +41,13 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Locate a day's IPs and publish its tables."""
-    from hyperlocal_spark.settings import load_settings
-
     settings = load_settings(config, [*(overrides or ()), *([f"inference.method={method}"] if method else ())])
     if bool(date) == stale:
         raise InputError("Give either --date, to run those days, or --stale, to repair the stale ones.")
     days = parse_days(date) if date else []
     settings.logs.resolve(logs)
 
-    from hyperlocal_spark.cli.start import start
-
     spark, key = start(settings, key_file)
-
-    from hyperlocal_spark.pipeline.run import run_days
-    from hyperlocal_spark.warehouse import Warehouse
 
     store = Warehouse(warehouse)
     if stale and not (days := store.stale_days()):
@@ -78,20 +74,12 @@ def enrich(
     overrides: Overrides = None,
 ) -> None:
     """Give each of a day's log rows its block group."""
-    from hyperlocal_spark.runtime.destinations import out_folder
-    from hyperlocal_spark.settings import load_settings
-
     settings, day = load_settings(config, overrides or ()), parse_day(date)
     settings.logs.resolve(logs)
     out = out_folder(out, day, warehouse, settings, logs)
     kept = [name.strip() for names in keep or () for name in names.split(",") if name.strip()]
 
-    from hyperlocal_spark.cli.start import start
-
     spark, key = start(settings, key_file)
-
-    from hyperlocal_spark.pipeline.enrich import write_enriched
-    from hyperlocal_spark.warehouse import Warehouse
 
     counts = write_enriched(
         spark, day, logs, Warehouse(warehouse), key, settings, out, keep=kept, lookup_only=lookup_only, replace=replace

@@ -7,6 +7,10 @@ from typing import Annotated
 import typer
 
 from hyperlocal_spark.cli.app import Config, Overrides, app
+lazy from hyperlocal_spark.cli.evaluate import summary
+lazy from hyperlocal_spark.pipeline.demo import DAYS, run_demo
+lazy from hyperlocal_spark.settings import load_settings
+lazy from hyperlocal_spark.settings.destinations import require_undated
 
 FOLDER = Path("hyperlocal-demo")
 
@@ -18,13 +22,7 @@ def demo(
     overrides: Overrides = None,
 ) -> None:
     """Invent a town and its bid logs, and run every stage on them."""
-    from hyperlocal_spark.settings import load_settings
-
     settings = load_settings(config, overrides or ())
-
-    from hyperlocal_spark.cli.evaluate import summary
-    from hyperlocal_spark.pipeline.demo import DAYS, run_demo
-    from hyperlocal_spark.runtime.destinations import require_undated
 
     require_undated(out)
     out = out.expanduser()

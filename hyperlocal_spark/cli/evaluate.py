@@ -1,13 +1,16 @@
 """`evaluate`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hyperlocal_spark.cli.app import Config, Day, KeyFile, LogsPath, Overrides, WarehousePath, app, parse_day
-
-if TYPE_CHECKING:
-    from hyperlocal_spark.evaluation.experiments import Evaluation
+lazy from hyperlocal_spark.cli.start import start
+lazy from hyperlocal_spark.evaluation.experiments import Evaluation
+lazy from hyperlocal_spark.pipeline.evaluate import evaluate_day
+lazy from hyperlocal_spark.settings import load_settings
+lazy from hyperlocal_spark.settings.destinations import out_folder
+lazy from hyperlocal_spark.warehouse import Warehouse
 
 
 @app.command()
@@ -27,21 +30,12 @@ def evaluate(
     overrides: Overrides = None,
 ) -> None:
     """Measure accuracy on your own logs, and write a report."""
-    from hyperlocal_spark.settings import load_settings
-
     settings, day = load_settings(config, overrides or ()), parse_day(date)
     settings.logs.resolve(logs)
 
-    from hyperlocal_spark.runtime.destinations import out_folder
-
     out = out_folder(out, day, warehouse, settings, logs)
 
-    from hyperlocal_spark.cli.start import start
-
     spark, key = start(settings, key_file)
-
-    from hyperlocal_spark.pipeline.evaluate import evaluate_day
-    from hyperlocal_spark.warehouse import Warehouse
 
     evaluation = evaluate_day(
         spark, day, logs, Warehouse(warehouse), key, settings, out, with_sweeps=paper, incumbent=incumbent

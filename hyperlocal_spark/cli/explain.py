@@ -5,6 +5,9 @@ from typing import Annotated
 import typer
 
 from hyperlocal_spark.cli.app import Config, Day, KeyFile, Overrides, WarehousePath, app, parse_day
+lazy from hyperlocal_spark.cli.operations import open_warehouse
+lazy from hyperlocal_spark.identity.keys import load_key
+lazy from hyperlocal_spark.pipeline.explain import explain_ip
 
 
 @app.command()
@@ -17,12 +20,7 @@ def explain(
     overrides: Overrides = None,
 ) -> None:
     """Tell why an IP got its answer, or none."""
-    from hyperlocal_spark.cli.operations import open_warehouse
-
     day = parse_day(date)
     source, settings = open_warehouse(warehouse, config, overrides)
-
-    from hyperlocal_spark.identity.keys import load_key
-    from hyperlocal_spark.pipeline.explain import explain_ip
 
     print(explain_ip(ip, day, source, load_key(key_file), settings))

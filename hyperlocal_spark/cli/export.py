@@ -7,6 +7,9 @@ import typer
 
 from hyperlocal_spark.cli.app import Config, Overrides, WarehousePath, app, parse_day
 from hyperlocal_spark.cli.operations import open_warehouse
+lazy from hyperlocal_spark.pipeline.sensitive import add_places
+lazy from hyperlocal_spark.serving.coarsening import Coarsening
+lazy from hyperlocal_spark.serving.export import export_lookup
 
 
 class FileFormat(StrEnum):
@@ -34,10 +37,6 @@ def export(
 ) -> None:
     """Write a day's lookup table as a snapshot for bidders."""
     source, settings = open_warehouse(warehouse, config, overrides)
-
-    from hyperlocal_spark.pipeline.sensitive import add_places
-    from hyperlocal_spark.serving.coarsening import Coarsening
-    from hyperlocal_spark.serving.export import export_lookup
 
     add_places(source, settings)
     rule = Coarsening(min_confidence, level.value, min_area_km2)

@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hyperlocal_spark.cli.app import Config, KeyFile, LogsPath, Overrides, WarehousePath, app, parse_days
 from hyperlocal_spark.cli.operations import open_warehouse
 from hyperlocal_spark.errors import InputError
-
-if TYPE_CHECKING:
-    from hyperlocal_spark.pipeline.forget import Forgetting
+lazy from hyperlocal_spark.identity.keys import load_key
+lazy from hyperlocal_spark.pipeline import forget as pipeline
+lazy from hyperlocal_spark.pipeline.forget import Forgetting
 
 ListFile = Annotated[str | None, typer.Option(metavar="FILE", help="One a line; - reads standard input.")]
 
@@ -38,9 +38,6 @@ def forget(
     if not (ips or devices):
         raise InputError("There is nothing to forget. Give IPs, --device, --ips-from or --devices-from.")
     target, settings = open_warehouse(warehouse, config, overrides)
-
-    from hyperlocal_spark.identity.keys import load_key
-    from hyperlocal_spark.pipeline import forget as pipeline
 
     traced_days = parse_days(days) if days else None
     done = pipeline.forget(target, load_key(key_file), settings, ips, devices, logs, traced_days, exports or ())

@@ -2,25 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hyperlocal_spark.cli.app import Config, Day, Overrides, WarehousePath, app, parse_day
 from hyperlocal_spark.errors import InputError
-
-if TYPE_CHECKING:
-    from hyperlocal_spark.settings import Settings
-    from hyperlocal_spark.warehouse import Warehouse
+lazy from hyperlocal_spark.pipeline.status import describe_days, describe_run
+lazy from hyperlocal_spark.runtime.storage import use_spark_properties
+lazy from hyperlocal_spark.settings import Settings, load_settings
+lazy from hyperlocal_spark.warehouse import Warehouse, snapshots
 
 
 def open_warehouse(uri: str, config: Path | None, overrides: list[str] | None) -> tuple[Warehouse, Settings]:
-    from hyperlocal_spark.settings import load_settings
-
     settings = load_settings(config, overrides or ())
-
-    from hyperlocal_spark.runtime.storage import use_spark_properties
-    from hyperlocal_spark.warehouse import Warehouse
 
     use_spark_properties(settings.spark)
     warehouse = Warehouse(uri)
@@ -39,8 +34,6 @@ def status(
     """Show the days and their health."""
     source, _ = open_warehouse(warehouse, config, overrides)
 
-    from hyperlocal_spark.pipeline.status import describe_days, describe_run
-
     records = [record for record in source.days() if day is None or record.day == parse_day(day)]
     if day and not records:
         raise InputError(f"{parse_day(day)} has not been run in {source.uri}. Leave out --date to see the days.")
@@ -54,8 +47,6 @@ def status(
 def rollback(day: Day, warehouse: WarehousePath, config: Config = None, overrides: Overrides = None) -> None:
     """Undo a day's newest run, as if it had not been made."""
     target, _ = open_warehouse(warehouse, config, overrides)
-
-    from hyperlocal_spark.warehouse import snapshots
 
     with target.writer() as writer:
         undone = writer.roll_back(parse_day(day))
@@ -84,8 +75,6 @@ def prune(
 ) -> None:
     """Erase what is past retention, down to Delta's old files."""
     target, settings = open_warehouse(warehouse, config, overrides)
-
-    from hyperlocal_spark.warehouse import snapshots
 
     retention = settings.retention
     with target.writer() as writer:

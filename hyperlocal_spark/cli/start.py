@@ -14,7 +14,7 @@ SLOW_IMPORTS = ("pandas", "polars", "deltalake", "shapely", "pyogrio")  # None i
 
 
 def start(settings: Settings, key_file: str | None) -> tuple[SparkSession, Key]:
-    """Import the pipeline after this: its libraries are loaded here, while Python would only be waiting for the JVM."""
+    """The pipeline's libraries are loaded here, while Python would only be waiting for the JVM."""
     # A missing secret is refused at once, unless reading it may take Spark's credentials.
     key = None if "://" in (key_file or "") else load_key(key_file)
     with stage("Starting Spark"), ThreadPoolExecutor(1) as meanwhile:

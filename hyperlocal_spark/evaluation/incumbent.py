@@ -10,7 +10,8 @@ from pyspark.sql import functions as F
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.evaluation.rivals import INCUMBENT, ask
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
+from hyperlocal_spark.ingest.formats.reading import reading_logs
 from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name
 from hyperlocal_spark.ingest.ip_databases.ranges import NOT_FOUND, Ranges, load_ranges
 from hyperlocal_spark.ingest.keying import Keying
@@ -67,7 +68,8 @@ def guess_by_incumbent(questions: Rows, incumbent: Incumbent, screened: DataFram
         return asked.join(_lowest_addresses(known), "ip_key").with_columns(method=pl.lit(INCUMBENT))
 
     addresses = screened.where(F.col("outcome") == Outcome.USED).select("ip")
-    (known,) = pack(addresses, look_up, [KNOWN], questions.buckets)
+    with reading_logs(questions.spark):
+        (known,) = pack(addresses, look_up, [KNOWN], questions.buckets)
     return ask(questions, known, "ip_key", guess)
 
 

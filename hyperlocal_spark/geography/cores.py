@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
+lazy from scipy import ndimage
 
 from hyperlocal_spark.geography.grid import TILE_LEVEL, Ints, cell_at, cells_of, level_of, place_of
 from hyperlocal_spark.runtime.indexing import positions_in
@@ -76,8 +77,6 @@ def find_cores(pieces: pa.ChunkedArray) -> pa.ListArray:
 
 
 def _cores_of_cells(pieces: pl.DataFrame) -> pl.DataFrame:
-    from scipy import ndimage
-
     shapes, ids = shapely.from_wkb(pieces["shape"].to_numpy()), pieces["cell"].to_numpy()
     cell = pieces["number"].to_numpy() % CELLS_AT_ONCE
     scale, corner = (SIDE << level_of(ids))[:, None], place_of(ids) * SIDE

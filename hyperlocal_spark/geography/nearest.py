@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+lazy from scipy.spatial import KDTree
 
 from hyperlocal_spark.geography.earth import RADIUS_M
 from hyperlocal_spark.geography.sedona import st
@@ -32,8 +33,6 @@ def with_nearest(
 
 def _nearest_centroids(block_groups: DataFrame, lat: Column, lon: Column, k: int) -> Column:
     """ST_KNN prunes in degrees, which misses true neighbours. Chords through the globe rank just as arcs do."""
-    from scipy.spatial import KDTree
-
     table = block_groups.select("geoid", "lat", "lon", "area_m2").toArrow().sort_by("geoid")
     tree = KDTree(_on_unit_sphere(table["lat"].to_numpy(), table["lon"].to_numpy()))
     centroids, k = table.to_struct_array().combine_chunks(), min(k, len(table))

@@ -1,4 +1,4 @@
-"""Making polygons sound, and measuring them on the sphere."""
+"""Making polygons sound, measuring them on the sphere, and finding points in them."""
 
 import numpy as np
 import shapely
@@ -42,6 +42,13 @@ def centroids_and_areas(shapes: Shapes) -> tuple[NDArray[np.float64], NDArray[np
     flat = shapely.transform(shapes, lambda lon, lat: (lon, np.sin(np.radians(lat))), interleaved=False)
     lon, sine = shapely.get_coordinates(shapely.centroid(flat)).T
     return np.degrees(np.arcsin(sine)), wrapped(lon), np.radians(shapely.area(flat)) * RADIUS_M**2
+
+
+def covering_pairs(tree: shapely.STRtree, lat: NDArray[np.float64], lon: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The numbers of the points and of the shapes that cover them, for work that is too small for Sedona."""
+    point, shape = pairs = tree.query(shapely.points(lon, lat))
+    shapely.prepare(near := tree.geometries[shape])
+    return pairs[:, shapely.intersects_xy(near, lon[point], lat[point])]
 
 
 def _crosses_antimeridian(shape: shapely.Geometry) -> bool:

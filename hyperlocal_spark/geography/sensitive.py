@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.grid import cell_id
-from hyperlocal_spark.geography.polygons import sound
+from hyperlocal_spark.geography.polygons import covering_pairs, sound
 from hyperlocal_spark.geography.vector_files import Shapes, local_files, read_layers
 
 LEVELS = (9, 6, 3, 0, -3, -6)  # Cells of about 200 m, then eight times wider each.
@@ -32,13 +32,8 @@ class SensitivePlaces:
         for level in self.levels:
             bit = _hashed(level, *np.floor(xy * 2.0**level).astype(np.int64))
             suspect |= (self.marked[bit >> 3] >> (bit & 7) & 1).astype(bool)
-        near = located[suspect]
-
-        point, place = self.tree.query(shapely.points(lons[near], lats[near]))
-        point, places = near[point], self.tree.geometries[place]
-        shapely.prepare(places)
-        covered = np.zeros(len(lats), bool)
-        covered[point[shapely.intersects_xy(places, lons[point], lats[point])]] = True
+        near, covered = located[suspect], np.zeros(len(lats), bool)
+        covered[near[covering_pairs(self.tree, lats[near], lons[near])[0]]] = True
         return covered
 
 

@@ -14,6 +14,10 @@ import pyarrow.parquet as pq
 import shapely
 from numpy.typing import NDArray
 from pyarrow.fs import FileSelector, FileType, LocalFileSystem, copy_files
+lazy import pyogrio
+lazy from pyogrio.errors import DataLayerError, DataSourceError
+lazy from pyproj import CRS, Transformer
+lazy from pyproj.exceptions import ProjError
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.runtime.scratch import scratch_folder
@@ -51,10 +55,6 @@ def with_sidecars(file: Path) -> list[Path]:
 
 
 def read_layers(file: Path) -> list[Layer]:
-    # GDAL and PROJ take a while to import, and a run whose boundaries are already stored needs neither.
-    from pyogrio.errors import DataLayerError, DataSourceError
-    from pyproj.exceptions import ProjError
-
     unreadable = (OSError, ValueError, zipfile.BadZipFile, shapely.errors.ShapelyError, pa.ArrowException)
     try:
         if file.suffix.lower() in PARQUET:
@@ -119,8 +119,6 @@ def _gdal_sources(file: Path) -> list[str]:
 
 
 def _read_with_gdal(source: str, name: str) -> Iterator[Layer]:
-    import pyogrio
-
     for title, kind in pyogrio.list_layers(source):
         if kind is None:
             raise InputError(f"{name} is a table without shapes. Give {FORMATS}.")
@@ -154,8 +152,6 @@ def _layer(name: str, title: str, table: pa.Table, column: str, crs: Any) -> Lay
 
 
 def _in_degrees(shapes: Shapes, crs: Any) -> Shapes:
-    from pyproj import CRS, Transformer
-
     if crs is None:
         return shapes
     declared = CRS.from_user_input(crs)

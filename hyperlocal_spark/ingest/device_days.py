@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.formats.failures import reading_logs
+from hyperlocal_spark.ingest.formats.reading import reading_logs
 from hyperlocal_spark.ingest.keying import Keying, key_rows
 from hyperlocal_spark.ingest.opt_outs import DEVICE, OPT_OUTS, list_opt_outs, silence
 from hyperlocal_spark.ingest.profile import (
@@ -61,7 +61,7 @@ def read_device_days(
 
     spark, fixed = logs.sparkSession, settings.runtime.buckets
     shapes = [Shape(KEYED | dict(carried), _by_device(())), OPT_OUTS, *TALLY]
-    with reading_logs():
+    with reading_logs(spark):
         rows, opt_outs, *tallies = pack(logs, key_and_tally, shapes, fixed or count_buckets(spark, expected_rows))
     profile = _read_profile(tallies, day, settings)
 

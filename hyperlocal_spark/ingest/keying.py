@@ -17,7 +17,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.ip_databases.connection_types import ConnectionTypes
 from hyperlocal_spark.ingest.screening.gpp import gpp_outcome
 from hyperlocal_spark.ingest.screening.outcomes import OPT_OUTS, Outcome

@@ -1,9 +1,8 @@
 """From log files to screened rows: one for each row read, with the outcome that it has so far."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import reduce
 from typing import Any
@@ -15,24 +14,26 @@ from pyspark.sql.types import NullType, StringType, StructField, StructType
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.formats.batches import Batch
-from hyperlocal_spark.ingest.formats.failures import damaged, reading_logs
-from hyperlocal_spark.ingest.formats.files import COMPRESSED, Files, LogFile, path_for
+from hyperlocal_spark.ingest.formats.files import COMPRESSED, LogFile, as_uri, list_files, path_for
 from hyperlocal_spark.ingest.formats.layouts import Group, group_files
+from hyperlocal_spark.ingest.formats.leaks import leaking_name, refusal
 from hyperlocal_spark.ingest.formats.lines import LINE, MAX_HELD_BYTES
+from hyperlocal_spark.ingest.formats.reading import damaged, reading_logs
 from hyperlocal_spark.ingest.formats.tables import Typed, named, reach
-from hyperlocal_spark.ingest.leaks import leaking_name, refusal
-from hyperlocal_spark.ingest.screening.devices import device_hash
 from hyperlocal_spark.ingest.screening.rows import COLUMNS
 from hyperlocal_spark.ingest.screening.times import DAY, may_lie_between, start_of
+from hyperlocal_spark.runtime.jvm import HadoopFiles
+from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import Source
 
-__all__ = ["LogFiles", "device_hash", "find_logs", "read_logs", "reading_logs", "screen_logs"]
-
 NO_MARGIN = timedelta(0)
 MAX_MARGIN = timedelta(hours=6)  # Of a Delta table's rows before the day.
+# Beyond it, Spark starts a task to look up each file that it is given.
+MAX_FILES_ON_DRIVER = "spark.sql.sources.parallelPartitionDiscovery.threshold"
 MAX_REMOTE_FILES_ON_DRIVER = 100
-ROW_BYTES = {"parquet": 25, "delta": 25, "csv": 200, "json": 800}
+# Only to cut the logs before they are counted.
+ROW_BYTES = {"parquet": 25, "csv": 200, "json": 800}
 COMPRESSED_ROW_BYTES = 60
 
 
@@ -41,7 +42,7 @@ class LogFiles:
     """A day's logs, listed and mapped but not yet read."""
 
     batches: list[Batch]
-    inputs: list[dict[str, Any]]  # For each source: its path, and how many files and bytes it has.
+    inputs: list[dict[str, Any]]  # For each source: its path, and how many files and bytes, or a table's rows.
     estimated_rows: int
     day: date | None
     settings: Settings
@@ -77,51 +78,45 @@ def find_logs(
     spark: SparkSession, path: str | None, day: date | None, settings: Settings, *, max_files: int | None = None
 ) -> LogFiles:
     """Lists and maps each source's files, or `max_files` of them, evenly spread. With no `day`, any day's."""
-    storage = Files(spark)
+    store = HadoopFiles(spark)
     batches, inputs, rows = [], [], 0
     taken: set[LogFile] = set()
     for position, source in enumerate(settings.logs.resolve(path)):
         table = "logs.sources" if position < len(settings.logs.sources) else "logs"
         # A file belongs to the first source that matches it.
-        files = [file for file in _list(storage, source, day, settings.logs.neighbouring_days) if file not in taken]
+        files = [file for file in _list(store, source, day, settings.logs.neighbouring_days) if file not in taken]
         taken.update(files)
         if max_files and len(files) > max_files:
             files = files[:: math.ceil(len(files) / max_files)]
-        sizes = []
-        for batch, its_files in _open(spark, storage, files, source, table, day):
-            batches.append(batch)
-            sizes += [file.size for file in its_files]
-            rows += sum(_estimate_rows(file, batch.layout.format) for file in its_files)
-        inputs.append({"path": path_for(source.path or "", day), "files": len(sizes), "bytes": sum(sizes)})
+        found: dict[str, Any] = {"path": path_for(source.path or "", day), "files": 0, "bytes": 0}
+        with reading_logs(spark):
+            for folder in (file for file in files if file.is_delta_table):
+                batches.append(_delta_batch(spark, folder, source, table, day))
+                found["rows"] = found.get("rows", 0) + batches[-1].rows.count()
+            for group in group_files(store, [file for file in files if not file.is_delta_table], source):
+                batches.append(_file_batch(spark, group, source, table))
+                found["files"] += len(group.files)
+                found["bytes"] += sum(file.size for file in group.files)
+                rows += sum(_estimate_rows(file, group.layout.format) for file in group.files)
+        rows += found.get("rows", 0)
+        inputs.append(found)
     if not batches:
         raise InputError(f"The log files at {inputs[0]['path']} are empty. Check --logs and --date.")
     return LogFiles(batches, inputs, max(rows, 1), day, settings, path)
 
 
-def _list(storage: Files, source: Source, day: date | None, neighbouring_days: bool) -> list[LogFile]:
+def _list(store: HadoopFiles, source: Source, day: date | None, neighbouring_days: bool) -> list[LogFile]:
     template = source.path or ""
     path = path_for(template, day)
-    files = list(storage.under(path))
+    files = list_files(store, path)
     if not files:
         raise InputError(f"There are no log files at {path}, or only empty ones. Check the path and the date.")
     if source.format == "delta" and not all(file.is_delta_table for file in files):
         raise InputError(f"{path} is not a Delta table. Give the folder that holds _delta_log.")
     if day and neighbouring_days:
         for other in {path_for(template, day - DAY), path_for(template, day + DAY)} - {path}:
-            files += storage.under(other)
+            files += list_files(store, other)
     return sorted(set(files), key=lambda file: file.path)
-
-
-def _open(
-    spark: SparkSession, storage: Files, files: Sequence[LogFile], source: Source, table: str, day: date | None
-) -> Iterator[tuple[Batch, list[LogFile]]]:
-    """Each batch with its files. A Delta table stands as one file, of the size of those that will be read."""
-    for folder in (file for file in files if file.is_delta_table):
-        batch = _delta_batch(spark, folder, source, table, day)
-        size = batch.rows._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()
-        yield batch, [replace(folder, size=int(str(size)))]
-    for group in group_files(spark, storage, [file for file in files if not file.is_delta_table], source):
-        yield _file_batch(spark, group, source, table), group.files
 
 
 def _file_batch(spark: SparkSession, group: Group, source: Source, table: str) -> Batch:
@@ -133,18 +128,18 @@ def _file_batch(spark: SparkSession, group: Group, source: Source, table: str) -
     # Half of a damaged file must never pass for all of it, whatever the session allows.
     options = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false", "__globPaths__": "false"}
     options |= {"mapreduce.input.linerecordreader.line.maxlength": str(MAX_HELD_BYTES)}
-    options |= {"basePath": _uri(group.base)} if keys else {}
+    options |= {"basePath": as_uri(group.base)} if keys else {}
     reader = spark.read.format("parquet" if isinstance(layout, Typed) else "text").schema(schema).options(**options)
-    is_remote = "://" in group.files[0].path
-    with _listing_on_driver(spark, MAX_REMOTE_FILES_ON_DRIVER if is_remote else len(group.files)):
-        rows = reader.load([_uri(file.path) for file in group.files])
+    on_driver = MAX_REMOTE_FILES_ON_DRIVER if "://" in group.files[0].path else len(group.files)
+    with unless_set(spark, {MAX_FILES_ON_DRIVER: on_driver}):
+        rows = reader.load([as_uri(file.path) for file in group.files])
     return Batch(group.files[0].path, source, table, layout, rows, keys)
 
 
 def _delta_batch(spark: SparkSession, folder: LogFile, source: Source, table: str, day: date | None) -> Batch:
     """A table holds many days, so it is asked only for the rows in or near this one."""
     try:
-        rows = spark.read.format("delta").load(_uri(folder.path))
+        rows = spark.read.format("delta").load(as_uri(folder.path))
         layout = Typed("delta", rows.schema)
     except PySparkException, Py4JJavaError:
         raise damaged(folder.path) from None
@@ -159,7 +154,6 @@ def _read(
     batches: Sequence[Batch], keep: Sequence[str], settings: Settings, day: date | None, margin: timedelta
 ) -> DataFrame:
     keep = _columns_to_add(keep)
-    _keep_generated_code_compiled(batches[0].rows.sparkSession)
     parts = [batch.read(keep, settings.consent, day, margin) for batch in batches]
     kept = []
     for name in keep:
@@ -182,28 +176,5 @@ def _columns_to_add(keep: Sequence[str]) -> list[str]:
     return list({name.lower(): name for name in keep if name.lower() not in COLUMNS}.values())
 
 
-def _keep_generated_code_compiled(spark: SparkSession) -> None:
-    """The JVM never compiles a method past this size, and screening many columns in one then runs 5 times slower."""
-    name = "spark.sql.codegen.hugeMethodLimit"
-    if spark.conf.get(name, None) is None:
-        spark.conf.set(name, "8000")
-
-
-@contextmanager
-def _listing_on_driver(spark: SparkSession, files: int) -> Iterator[None]:
-    """Spark would start a task to look up each file that it is given."""
-    name = "spark.sql.sources.parallelPartitionDiscovery.threshold"
-    before = spark.conf.get(name) or ""
-    spark.conf.set(name, str(max(int(before), files)))
-    try:
-        yield
-    finally:
-        spark.conf.set(name, before)
-
-
 def _estimate_rows(file: LogFile, file_format: str) -> int:
     return file.size // (COMPRESSED_ROW_BYTES if file.path.endswith(COMPRESSED) else ROW_BYTES[file_format])
-
-
-def _uri(path: str) -> str:
-    return path if "://" in path else f"file:{path}"

@@ -15,8 +15,9 @@ from hyperlocal_spark.ingest import profile as profiling
 from hyperlocal_spark.ingest.formats.advice import config_lines, listed, shown
 from hyperlocal_spark.ingest.formats.batches import Batch
 from hyperlocal_spark.ingest.formats.fields import ColumnPath, dotted
+from hyperlocal_spark.ingest.formats.reading import reading_logs
 from hyperlocal_spark.ingest.keying import columns_to_key, key_rows
-from hyperlocal_spark.ingest.logs import find_logs, reading_logs
+from hyperlocal_spark.ingest.logs import find_logs
 from hyperlocal_spark.ingest.opt_outs import list_opt_outs, silence
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.requests import make_keying
@@ -98,7 +99,7 @@ def _first_rows(rows: DataFrame) -> pa.Table:
             if (left := left - batch.num_rows) <= 0:
                 return
 
-    with reading_logs():
+    with reading_logs(rows.sparkSession):
         return rows.mapInArrow(head, rows.schema).limit(2 * SAMPLE_ROWS).toArrow()
 
 

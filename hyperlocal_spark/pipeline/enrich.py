@@ -13,9 +13,9 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.device_days import DeviceDays, read_device_days
+from hyperlocal_spark.ingest.formats.leaks import leaking, refusal
 from hyperlocal_spark.ingest.formats.tables import named
 from hyperlocal_spark.ingest.keying import NOT_OF_THE_DAY, OF_THE_DAY, Keying, columns_to_key
-from hyperlocal_spark.ingest.leaks import leaking, refusal
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.profile import Profile, mark_truncated
 from hyperlocal_spark.ingest.screening.outcomes import Outcome

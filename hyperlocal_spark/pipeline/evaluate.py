@@ -24,9 +24,9 @@ from hyperlocal_spark.pipeline.requests import (
     working_on,
 )
 from hyperlocal_spark.pipeline.whole_day import with_neighbours
-from hyperlocal_spark.runtime.destinations import out_folder
 from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
+from hyperlocal_spark.settings.destinations import out_folder
 from hyperlocal_spark.warehouse import Warehouse, tables
 
 CENTROIDS = ("geoid", "lat", "lon", "area_m2")

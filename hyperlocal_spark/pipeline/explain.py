@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.serving.explanation import Explainer
 from hyperlocal_spark.settings import Settings

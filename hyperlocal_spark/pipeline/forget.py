@@ -9,19 +9,25 @@ from functools import reduce
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy from pyspark.sql import DataFrame
+lazy from pyspark.sql import functions as F
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.serving.republishing import Republished, plan_republishing, republish
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.logs import IP_FORMS
 from hyperlocal_spark.warehouse import Warehouse, Writer, snapshots
-from hyperlocal_spark.warehouse.erasure import Erased, erase, erase_rows, kept_rows
+from hyperlocal_spark.warehouse.erasure import Erased, erase, erase_rows, find_kept
 from hyperlocal_spark.warehouse.snapshots import Snapshot
 from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LONG, LOOKUP
+lazy from hyperlocal_spark.ingest.formats.reading import reading_logs
+lazy from hyperlocal_spark.ingest.logs import read_logs
+lazy from hyperlocal_spark.ingest.screening.devices import device_hash
+lazy from hyperlocal_spark.runtime.session import start_spark
 
 MAX_TRACED_ADDRESSES = 1_000_000
 
@@ -97,8 +103,7 @@ def _erase_lone_prefixes(writer: Writer, ip_keys: set[int]) -> int:
 
     def prefixes_placed_by(condition: pc.Expression) -> set[int]:
         placed = condition & pc.field("lat").is_valid() & pc.field("prefix_key").is_valid()
-        batches = kept_rows(writer, IP_EVIDENCE).to_batches(["prefix_key"], filter=placed)
-        return {prefix for batch in batches for prefix in batch["prefix_key"].to_pylist()}
+        return find_kept(writer, IP_EVIDENCE, "prefix_key", placed)
 
     if not writer.warehouse.days():
         return 0
@@ -124,12 +129,6 @@ def _remembered_days(warehouse: Warehouse, settings: Settings) -> list[date]:
 def _trace(
     devices: Sequence[str], logs: str | None, days: Sequence[date], warehouse: Warehouse, key: Key, settings: Settings
 ) -> Trace:
-    from pyspark.sql import DataFrame
-    from pyspark.sql import functions as F
-
-    from hyperlocal_spark.ingest.logs import device_hash, read_logs, reading_logs
-    from hyperlocal_spark.runtime.session import start_spark
-
     if days:
         settings.logs.resolve(logs)  # Fails before Spark starts.
     spark = start_spark(settings.spark)
@@ -155,7 +154,7 @@ def _trace(
             raise InputError(f"{error} To trace only the days that still have logs, give --date FIRST..LAST.") from None
 
     seen = reduce(DataFrame.unionByName, map(sightings, days)).join(F.broadcast(wanted), "device")
-    with reading_logs():
+    with reading_logs(spark):
         used = pl.DataFrame(seen.select("given", "ip", "ip_form").distinct().limit(MAX_TRACED_ADDRESSES + 1).toArrow())
     if len(used) > MAX_TRACED_ADDRESSES:
         raise InputError(f"These devices used over {MAX_TRACED_ADDRESSES:,} addresses. Forget fewer at a time.")

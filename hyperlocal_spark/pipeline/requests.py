@@ -38,6 +38,8 @@ from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Warehouse, tables
 
 REQUESTS_PER_NODE = 8  # Roughly. Spark shuffles only nodes, edges and points as ordinary rows.
+# An SSP sends a form of address if nearly all its rows have it, or too many to be strays.
+MAINLY, MAX_STRAYS, MAX_STRAY_SHARE = 0.9, 100, 0.05
 BEFORE_MIDNIGHT = timedelta(hours=3)  # How far back the robust method follows a device into the day before.
 
 
@@ -150,8 +152,10 @@ def _require_one_form(profile: Profile) -> None:
     """Raw and hashed addresses would make two graphs that never meet. A stray row of the other form is no mixture."""
     used = profile.tallies.filter(outcome=Outcome.USED).with_columns(hashed=pl.col("version") == 0)
     forms = used.group_by("ssp", "hashed").agg(pl.sum("requests"))
-    mainly = pl.col("requests") > 0.9 * pl.sum("requests").over("ssp")
-    often = (pl.col("requests") >= 100) & (pl.col("requests") >= 0.05 * pl.sum("requests").over("ssp"))
+    mainly = pl.col("requests") > MAINLY * pl.sum("requests").over("ssp")
+    often = (pl.col("requests") >= MAX_STRAYS) & (
+        pl.col("requests") >= MAX_STRAY_SHARE * pl.sum("requests").over("ssp")
+    )
     senders = dict(forms.filter(mainly | often).group_by("hashed").agg(pl.min("ssp")).rows())
     if len(senders) > 1:
         raise InputError(

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import shapely
 
 from hyperlocal_spark.errors import InputError
@@ -14,13 +15,12 @@ from hyperlocal_spark.geography.vector_files import Shapes
 from hyperlocal_spark.runtime.progress import log
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse import Reader, Warehouse, Writer
-from hyperlocal_spark.warehouse.erasure import erase_rows, kept_rows
+from hyperlocal_spark.warehouse.erasure import erase_rows, scan_kept
 from hyperlocal_spark.warehouse.tables import (
     DAYS,
     IP_EVIDENCE,
     LEVELS,
     LOCATIONS,
-    LONG,
     LOOKUP,
     SENSITIVE_PLACES,
     Table,
@@ -94,19 +94,21 @@ def _store(writer: Writer, places: set[bytes]) -> None:
 
 def _rows_within(writer: Writer, places: Shapes) -> dict[Table, pc.Expression]:
     """Evidence has coordinates, and says which IPs were there. Of other answers only the area is known."""
-    covers, ip_keys, prefix_keys, lats = index_places(places).covers, set(), set(), set()
-    for rows in kept_rows(writer, IP_EVIDENCE).to_batches(["ip_key", "prefix_key", "lat", "lon"]):
-        there = rows.filter(covers(*(rows[name].to_numpy(zero_copy_only=False) for name in ("lat", "lon"))))
-        ip_keys.update(there["ip_key"].to_pylist())
-        prefix_keys.update(there["prefix_key"].drop_null().to_pylist())
-        lats.update(there["lat"].to_pylist())
-    was_there = pc.field("ip_key").isin(pa.array(ip_keys, LONG))
-    by_key = (was_there | pc.field("ip_key").isin(pa.array(prefix_keys, LONG))) & pc.field("area_id").is_valid()
+    covers = index_places(places).covers
+
+    def within(evidence: ds.Dataset) -> pa.Table:
+        rows = evidence.to_table(["ip_key", "prefix_key", "lat", "lon"])
+        return rows.filter(covers(rows["lat"].to_numpy(), rows["lon"].to_numpy()))
+
+    none = within(writer.warehouse.stored(IP_EVIDENCE).dataset([]))
+    there = pa.concat_tables([none, *scan_kept(writer, IP_EVIDENCE, within)])
+    was_there = pc.field("ip_key").isin(there["ip_key"].unique())
+    by_key = (was_there | pc.field("ip_key").isin(there["prefix_key"].unique())) & pc.field("area_id").is_valid()
     nearby = pc.field("area_id").isin(_areas_touching(writer.warehouse, places))
     # The paper's methods, which give no confidence, keep no evidence; nor does a visit, or a prefix's other address.
     untraceable = pc.field("confidence").is_null() | pc.field("source").isin(["prefix"])
     return {
-        IP_EVIDENCE: was_there & pc.field("lat").isin(pa.array(lats, pa.float64())),  # Its other places stay.
+        IP_EVIDENCE: was_there & pc.field("lat").isin(there["lat"].unique()),  # Its other places stay.
         LOOKUP: by_key | (nearby & untraceable),
         LOCATIONS: by_key | (nearby & (untraceable | pc.field("seen_at").is_valid())),
     }

@@ -20,9 +20,10 @@ def time_order(groups: pl.Series, ms: pl.Series, tie_breaks: pl.Series) -> NDArr
     return order
 
 
-def positions_in(distinct: pl.Series, wanted: pl.Series) -> pl.Series:
-    """Where each wanted key stands among the distinct ones, or null."""
-    return pl.Series(pc.index_in(wanted.to_arrow(), distinct.to_arrow(), skip_nulls=True)).cast(pl.UInt32)
+def positions_in(distinct: pl.Series, wanted: pl.Series, *or_else: pl.Series) -> pl.Series:
+    """Where each wanted key stands among the distinct ones; failing that, where its next choice does; or null."""
+    found = pl.Series(pc.index_in(wanted.to_arrow(), distinct.to_arrow(), skip_nulls=True)).cast(pl.UInt32)
+    return found.fill_null(positions_in(distinct, *or_else)) if or_else else found
 
 
 def is_repeated(keys: pl.Series) -> pl.Series:

@@ -1,43 +1,50 @@
-"""The few things that ingest asks of Spark's JVM directly."""
+"""Every private handle on PySpark or its JVM, each with the reason why nothing public will do."""
 
-from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any, cast
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 from py4j.java_gateway import JavaClass
-from pyspark import SparkContext
-from pyspark.sql import Column, DataFrame
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas import types
 from pyspark.sql.types import StructType
 
 from hyperlocal_spark.runtime.jars import spark_release
-
-XXHASH_SEED = 42  # That of Spark's xxhash64.
-
-
-@cache
-def java_class(name: str) -> Any:
-    """Looked up once: walking to a class through its packages costs a round trip for each."""
-    assert SparkContext._gateway is not None
-    return JavaClass(name, SparkContext._gateway._gateway_client)
+from hyperlocal_spark.runtime.storage import is_submitted
 
 
-@lru_cache(maxsize=1024)
-def xxhash64(text: bytes) -> int:
-    """What Spark's xxhash64 gives for the text, so that a plan can match it without quoting it."""
-    string = java_class("org.apache.spark.unsafe.types.UTF8String").fromBytes(text)
-    return java_class("org.apache.spark.sql.catalyst.expressions.XXH64").hashUTF8String(string, XXHASH_SEED)
+def attach() -> bool:
+    """Joins the JVM that spark-submit or the caller started, if any. Until then SparkConf hides its properties."""
+    if running := is_submitted() or bool(SparkContext._gateway):
+        SparkContext._ensure_initialized()
+    return running
 
 
-def one_of(column: Column, words: tuple[str, ...]) -> Column:
-    """`isin`, without sending the same words to the JVM one by one for every column."""
-    return Column(cast(Any, column)._jc.isInCollection(_java_list(words)))
+def launch(conf: SparkConf, stderr: IO[bytes]) -> None:
+    """A session's builder cannot redirect the JVM's errors, or stop to check its jars before it needs them."""
+    SparkContext._ensure_initialized(gateway=launch_gateway(conf, {"stderr": stderr}))
 
 
-@cache
-def _java_list(words: tuple[str, ...]) -> Any:
-    return java_class("java.util.ArrayList")(list(words))
+def java_version() -> str:
+    return _java("java.lang.System").getProperty("java.specification.version")
+
+
+def has_class(name: str) -> bool:
+    loader = _java("java.lang.Thread").currentThread().getContextClassLoader()
+    return loader.getResource(name.replace(".", "/") + ".class") is not None
+
+
+def hadoop_properties(name: str) -> tuple[str | None, str | None]:
+    """As Spark was given it, and as Hadoop's own files have it, which no public call shows."""
+    if context := SparkContext._active_spark_context:
+        return context.getConf().get(f"spark.hadoop.{name}"), context._jsc.hadoopConfiguration().get(name)
+    attach()
+    return SparkConf().get(f"spark.hadoop.{name}"), None
 
 
 def run_shuffle(repartitioned: DataFrame) -> tuple[DataFrame, Callable[[], None]]:
@@ -62,3 +69,81 @@ def to_arrow_schema(schema: StructType, **options: Any) -> pa.Schema:
 
 def from_arrow_schema(schema: pa.Schema) -> StructType:
     return types.from_arrow_schema(schema)
+
+
+def register_sedona_function(spark: SparkSession, name: str, alias: str) -> None:
+    """Sedona's own extension cannot start on Spark 4.3, which wants qualified names."""
+    registry = spark._jsparkSession.sessionState().functionRegistry()
+    registry.createOrReplaceTempFunction(alias, _sedona_builders()[name], "scala_udf")
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    is_folder: bool
+
+
+class HadoopFiles:
+    """The logs may lie on any store that Spark reads. Its public readers hide `_delta_log`, and peek only by a job."""
+
+    def __init__(self, spark: SparkSession) -> None:
+        self._state = spark._jsparkSession.sessionState()
+        self._conf = self._state.newHadoopConf()
+        self._schemas: dict[str, Any] = {}
+
+    def find(self, uri: str) -> Entry | None:
+        path, system = self._open(uri)
+        return _entry(system.getFileStatus(path)) if system.exists(path) else None
+
+    def glob(self, uri: str) -> list[Entry]:
+        path, system = self._open(uri)
+        return sorted(map(_entry, _items(system.globStatus(path))))
+
+    def children(self, uri: str) -> list[Entry]:
+        path, system = self._open(uri)
+        return sorted(map(_entry, _items(system.listStatus(path))))
+
+    def head(self, uri: str, size: int) -> bytes:
+        """The first bytes, decompressed as Spark will."""
+        streams = _java("org.apache.spark.sql.execution.datasources.CodecStreams")
+        with closing(streams.createInputStreamWithCloseResource(self._conf, self._open(uri)[0])) as stream:
+            return bytes(stream.readNBytes(size))
+
+    def parquet_schema(self, uri: str) -> tuple[StructType, str]:
+        """As Spark will read it, and as Parquet spells it."""
+        file = _java("org.apache.parquet.hadoop.util.HadoopInputFile").fromPath(self._open(uri)[0], self._conf)
+        skip = _java("org.apache.parquet.format.converter.ParquetMetadataConverter").SKIP_ROW_GROUPS
+        options = _java("org.apache.parquet.HadoopReadOptions").builder(self._conf).withMetadataFilter(skip).build()
+        with closing(_java("org.apache.parquet.hadoop.ParquetFileReader").open(file, options)) as reader:
+            message = reader.getFileMetaData().getSchema()
+        if (spelt := message.toString()) not in self._schemas:
+            converter = _java("org.apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter")
+            self._schemas[spelt] = json.loads(converter(self._state.conf()).convert(message).json())
+        return StructType.fromJson(self._schemas[spelt]), spelt
+
+    def _open(self, uri: str) -> tuple[Any, Any]:
+        path = _java("org.apache.hadoop.fs.Path")(uri)
+        return path, path.getFileSystem(self._conf)
+
+
+def _entry(status: Any) -> Entry:
+    return Entry(status.getPath().toString(), status.getLen(), status.isDirectory())
+
+
+def _items(array: Any) -> Iterator[Any]:
+    return (array[index] for index in range(0 if array is None else len(array)))
+
+
+@cache
+def _sedona_builders() -> dict[str, Any]:
+    _java("org.apache.sedona.sql.UDT.UdtRegistrator").registerAll()
+    functions = _java("org.apache.sedona.sql.UDF.Catalog").expressions()
+    # Each is a name, a description and a builder.
+    return {function._1().funcName(): function._3() for function in map(functions.apply, range(functions.size()))}
+
+
+@cache
+def _java(class_name: str) -> Any:
+    """Looked up once: walking to a class through its packages costs a round trip for each."""
+    assert SparkContext._gateway is not None
+    return JavaClass(class_name, SparkContext._gateway._gateway_client)

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
 
-from pyspark import SparkConf, SparkContext
-from pyspark.java_gateway import launch_gateway
+from pyspark import SparkConf
 from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.runtime import jvm
 from hyperlocal_spark.runtime.jars import cache_folder, fetch_jars, find_java, pinned_jars, require_java, spark_release
 from hyperlocal_spark.runtime.scratch import private_local_dirs
 
@@ -92,9 +92,7 @@ def start_spark(properties: Mapping[str, object] | None = None) -> SparkSession:
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in (properties or {}).items()
     }
-    if "PYSPARK_GATEWAY_PORT" in os.environ or SparkContext._gateway:
-        SparkContext._ensure_initialized()
-    else:
+    if not jvm.attach():
         _launch_jvm(_local() | given)
     conf = SparkConf()
     for name, value in (DEFAULTS | (ONE_MACHINE_DEFAULTS if _is_local(conf) else {}) | given).items():
@@ -127,8 +125,7 @@ def _launch_jvm(properties: Mapping[str, str]) -> None:
     read_end, write_end = os.pipe()
     Thread(target=_relay_errors, args=[read_end], daemon=True).start()
     with open(write_end, "wb") as errors:
-        gateway = launch_gateway(SparkConf().setAll(list(properties.items())), {"stderr": errors})
-    SparkContext._ensure_initialized(gateway=gateway)
+        jvm.launch(SparkConf().setAll(list(properties.items())), errors)
 
 
 def _relay_errors(pipe: int) -> None:
@@ -146,9 +143,7 @@ def _local() -> dict[str, str]:
         os.environ["SPARK_CONF_DIR"] = str(Path(__file__).with_name("spark_conf"))
     return LOCAL_DEFAULTS | {
         "spark.driver.extraClassPath": os.pathsep.join(map(str, fetch_jars(pinned_jars()))),
-        "spark.sql.warehouse.dir": str(
-            cache_folder() / "catalog"
-        ),  # Or Spark leaves an empty folder wherever it is run.
+        "spark.sql.warehouse.dir": str(cache_folder() / "catalog"),  # Or Spark leaves a folder where it is run.
     }
 
 
@@ -165,11 +160,9 @@ def _use_bundle_in_place(conf: SparkConf) -> None:
 
 
 def _require_fitting_stack(conf: SparkConf) -> None:
-    assert SparkContext._jvm is not None
-    require_java(SparkContext._jvm.java.lang.System.getProperty("java.specification.version"), "this Java")
+    require_java(jvm.java_version(), "this Java")
     release = spark_release()
     if (bundled := conf.get(BUNDLED_FOR, release)) != release:
         raise InputError(f"This is Spark {release}, and the bundle is for {bundled}. Build one with --spark {release}.")
-    loader = SparkContext._jvm.java.lang.Thread.currentThread().getContextClassLoader()
-    if any(loader.getResource(name.replace(".", "/") + ".class") is None for name in NEEDED_CLASSES):
+    if not all(map(jvm.has_class, NEEDED_CLASSES)):
         raise InputError('Spark lacks the Delta or Sedona jars. Give spark-submit --jars "$(hyperlocal jars)".')

@@ -12,6 +12,7 @@ from pathlib import Path
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem, S3FileSystem, resolve_s3_region
 
 from hyperlocal_spark.errors import InputError
+lazy from hyperlocal_spark.runtime import jvm
 
 SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 S3_SCHEMES = ("s3://", "s3a://")
@@ -27,7 +28,7 @@ S3A_ENCRYPTION = ("encryption.algorithm", "server-side-encryption-algorithm")  #
 AMAZON = re.compile(r"\.amazonaws\.com(\.cn)?(:\d+)?/?$")
 # As Hadoop reads them: ${env.NAME}, and a default after `-` if it is unset, or after `:-` if it is empty too.
 ENVIRONMENT_VARIABLE = re.compile(r"\$\{env\.(\w+)(?:(:?-)([^}]*))?\}")
-_configured_properties: dict[str, str] = {}
+spark_properties: dict[str, str] = {}  # The settings' own.
 
 
 def absolute(location: str | Path) -> str:
@@ -117,8 +118,12 @@ def has_folders(files: FileSystem) -> bool:
 
 def use_spark_properties(properties: Mapping[str, object]) -> None:
     """Lets the `[spark]` settings say how to reach S3, also where no Spark is started."""
-    _configured_properties.clear()
-    _configured_properties.update({name: str(value) for name, value in properties.items()})
+    spark_properties.clear()
+    spark_properties.update({name: str(value) for name, value in properties.items()})
+
+
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def s3_options(uri: str) -> dict[str, str]:
@@ -188,19 +193,9 @@ def _from_environment(reference: re.Match[str]) -> str:
 
 def _hadoop_property(name: str) -> str | None:
     """As spark-submit or the session has it, else as the settings do, else as Hadoop's own files do."""
-    configured = _configured_properties.get(f"spark.hadoop.{name}")
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if not (submitted or "pyspark" in sys.modules):
-        return configured
-
-    from pyspark import SparkConf, SparkContext
-
-    if context := SparkContext._active_spark_context:
-        given = context._conf.get(f"spark.hadoop.{name}")
-        return given or configured or context._jsc.hadoopConfiguration().get(name)
-    if submitted:
-        SparkContext._ensure_initialized()
-    return SparkConf().get(f"spark.hadoop.{name}") or configured
+    configured = spark_properties.get(f"spark.hadoop.{name}")
+    given, of_hadoop = jvm.hadoop_properties(name) if is_submitted() or "pyspark" in sys.modules else (None, None)
+    return given or configured or of_hadoop
 
 
 @cache

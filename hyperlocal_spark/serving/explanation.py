@@ -11,7 +11,9 @@ import polars as pl
 import pyarrow.compute as pc
 import shapely
 
+from hyperlocal_spark.geography.polygons import covering_pairs
 from hyperlocal_spark.inference.robust.evidence import faded
+from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.settings.method import Inference, Robust
 from hyperlocal_spark.warehouse import DayRecord, Warehouse
 from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOOKUP, NODES, Table
@@ -175,11 +177,12 @@ class Explainer:
     def _lookup(self, day: date) -> str:
         """As a bidder would: the address, then its prefix."""
         keys = [key for key in (self.ip_key, self.prefix_key) if key is not None]
-        rows = self._read(LOOKUP, day, ip_key=keys).rows_by_key("ip_key", named=True, unique=True)
-        found = next((key for key in keys if key in rows), None)
+        rows = self._read(LOOKUP, day, ip_key=keys)
+        (found,) = positions_in(rows["ip_key"], *(pl.Series([key]) for key in keys))
         if found is None:
             return "The lookup has no row for it" + (" or its prefix." if self.prefix_key else ".")
-        row, whose = rows[found], "" if found == self.ip_key else "By its prefix's row: "
+        row = rows.row(found, named=True)
+        whose = "" if row["ip_key"] == self.ip_key else "By its prefix's row: "
         if row["area_id"]:
             return f"{whose}{_as_answer(row)} Expires on {row['expires']}."
         why = "its evidence is too weak" if row["source"] in SOURCES else f"a {row['source']} IP has no one place"
@@ -193,8 +196,9 @@ class Explainer:
         west, south, east, north = (pc.field(name) for name in ("xmin", "ymin", "xmax", "ymax"))
         near = reduce(or_, ((west <= lon) & (east >= lon) & (south <= lat) & (north >= lat) for lon, lat in points))
         candidates = self.warehouse.block_groups_arrow(["geoid", "geometry"], near)
-        geoids, shapes = candidates["geoid"].to_numpy(), shapely.from_wkb(candidates["geometry"].to_numpy())
-        return [min(geoids[shapely.intersects_xy(shapes, *point)], default=None) for point in points]
+        tree = shapely.STRtree(shapely.from_wkb(candidates["geometry"].to_numpy()))
+        point, shape = covering_pairs(tree, places["lat"].to_numpy(), places["lon"].to_numpy())
+        return [min(candidates["geoid"].to_numpy()[shape[point == each]], default=None) for each in range(len(points))]
 
     def _read(self, table: Table, day: date | None = None, /, **keys: list[int]) -> pl.DataFrame:
         """The rows in which any of the columns holds one of its keys."""

@@ -6,9 +6,9 @@ from datetime import date
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.lookup import read_manifest, reading_export
-from hyperlocal_spark.runtime.destinations import out_folder
 from hyperlocal_spark.serving.coarsening import Coarsening
 from hyperlocal_spark.serving.export import export_lookup
+from hyperlocal_spark.settings.destinations import out_folder
 from hyperlocal_spark.warehouse import Warehouse, snapshots
 
 

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, field_serializer, field_validator, 
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.settings.section import Section
+lazy from hyperlocal_spark.runtime.storage import read_bytes
 
 IP_FORMS = ("auto", "raw", "truncated", "hashed")
 CONSENT_FLAGS = ("lmt", "dnt", "coppa", "gdpr", "gpc", "non_personalized")
@@ -171,8 +172,6 @@ def _read_salt(source: Source) -> bytes:
         raise InputError("The variable that ip_salt_env names is not set. Put the upstream hash's salt in it.")
     if not source.ip_salt_file:
         return b""
-    from hyperlocal_spark.runtime.storage import read_bytes  # pyarrow is too slow to import for every command.
-
     try:
         return read_bytes(source.ip_salt_file).rstrip(b"\r\n")
     except OSError:

@@ -2,9 +2,10 @@
 
 import time
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
@@ -14,9 +15,11 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
 from deltalake.transaction import AddAction, RemoveAction
+from pyarrow.fs import FileSystem
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.runtime.spreading import spread
 from hyperlocal_spark.warehouse.tables import FORMAT, Table
 
 LOG = "_delta_log"
@@ -80,8 +83,17 @@ class StoredTable:
         paths = (unquote(path) for path in self.open(version).get_add_actions()["path"].to_pylist())
         return sorted(path for path in paths if day is None or path.startswith(f"day={day}/"))
 
+    @cached_property
+    def _located(self) -> tuple[FileSystem, str]:
+        """Kept, so that it reaches the executors, which do not know the store's settings."""
+        return storage.locate(self.uri)
+
+    def scan[Result](self, files: Sequence[str], work: Callable[[ds.Dataset], Result]) -> list[Result]:
+        """What `work` makes of each file."""
+        return spread(work, [self.dataset([file]) for file in files])
+
     def dataset(self, files: Sequence[str], schema: pa.Schema | None = None) -> ds.Dataset:
-        file_system, folder = storage.locate(self.uri)
+        file_system, folder = self._located
         schema = schema or self.table.stored_schema
         return ds.dataset(
             [f"{folder}/{file}" for file in files],
@@ -110,12 +122,14 @@ class StoredTable:
         """Drops whole partitions, given as SQL. Their files stay until the next sweep."""
         self.open().delete(partitions)
 
-    def rewrite_without(self, file: str, doomed: pc.Expression) -> str:
-        """The file, or if it has such rows a new one without them. A Delta DELETE would quote the keys in its log."""
-        rows = self.dataset([file])
+    def rewrite_without(self, files: Sequence[str], doomed: pc.Expression) -> list[str]:
+        """Each file, or if it has such rows a new one without them. A Delta DELETE would quote the keys in its log."""
+        return spread(lambda each: self._rewrite(*each, doomed), [(file, self.dataset([file])) for file in files])
+
+    def _rewrite(self, file: str, rows: ds.Dataset, doomed: pc.Expression) -> str:
         if not rows.count_rows(filter=doomed):
             return file
-        file_system, folder = storage.locate(self.uri)
+        file_system, folder = self._located
         schema = pa.schema(column for column in self.table.schema if column.name not in self.table.partitions)
         rewritten = str(PurePosixPath(file).with_name(f"part-{uuid.uuid4()}.parquet"))
         with pq.ParquetWriter(f"{folder}/{rewritten}", schema, filesystem=file_system) as output:
@@ -125,7 +139,7 @@ class StoredTable:
 
     def exchange_files(self, old: Collection[str], new: Collection[str]) -> None:
         """One commit that names `new`, which are already in the table's folder, in place of `old`."""
-        file_system, folder = storage.locate(self.uri)
+        file_system, folder = self._located
         now_ms = int(time.time() * 1000)
         actions: list[AddAction | RemoveAction] = [RemoveAction(file, True, now_ms) for file in {*old} - {*new}]
         for file in {*new} - {*old}:
@@ -136,12 +150,12 @@ class StoredTable:
             current.create_write_transaction(actions, "append", current.schema(), list(self.table.partitions))
 
     def has_files(self, files: Collection[str]) -> bool:
-        file_system, folder = storage.locate(self.uri)
+        file_system, folder = self._located
         return all(entry.is_file for entry in file_system.get_file_info([f"{folder}/{file}" for file in files]))
 
     def sweep_data(self, keep: Collection[str]) -> None:
         """Deletes every other file: Delta's own vacuum spares hidden and temporary ones."""
-        file_system, folder = storage.locate(self.uri)
+        file_system, folder = self._located
         kept = {*keep, *(str(parent) for file in keep for parent in PurePosixPath(file).parents)}
         for entry in reversed(storage.list_folder(self.uri, recursive=True)):  # A folder's files come before it.
             name = PurePosixPath(entry.path).relative_to(folder)
@@ -156,7 +170,7 @@ class StoredTable:
         entries = storage.list_folder(f"{self.uri}/{LOG}", recursive=True)
         if unwanted := [entry.path for entry in entries if entry.is_file and entry.base_name not in needed]:
             current.create_checkpoint()
-            file_system, _ = storage.locate(self.uri)
+            file_system, _ = self._located
             for path in unwanted:
                 file_system.delete_file(path)
 

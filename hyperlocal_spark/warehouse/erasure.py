@@ -1,6 +1,6 @@
 """Erases keys from every table, and records those that later runs must leave out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -35,8 +35,8 @@ def erase(
     with writer.change():
         _keep_out(stored(FORGOTTEN), key_fingerprint, {"ip": ip_keys, "device": device_keys})
     keyed = (LOOKUP, NODES, LOCATIONS, IP_EVIDENCE)
-    found = set().union(*(_distinct(kept_rows(writer, table), "ip_key", has_key) for table in keyed))
-    nodes = pa.array(_distinct(kept_rows(writer, NODES), "node_id", has_key), LONG)
+    found = set().union(*(find_kept(writer, table, "ip_key", has_key) for table in keyed))
+    nodes = pa.array(find_kept(writer, NODES, "node_id", has_key), LONG)
     doomed = dict.fromkeys(keyed, has_key)
     doomed[EDGES] = pc.field("src").isin(nodes) | pc.field("dst").isin(nodes)
     doomed[IP_EVIDENCE] = has_key | pc.field("prefix_key").isin(given)
@@ -45,11 +45,17 @@ def erase(
     return Erased(len(found), rows, exported)
 
 
-def kept_rows(writer: Writer, table: Table) -> ds.Dataset:
-    """Every row of a daily table that serves, or that `rollback` could bring back."""
+def scan_kept[Result](writer: Writer, table: Table, work: Callable[[ds.Dataset], Result]) -> list[Result]:
+    """What `work` makes of each file of a daily table that serves, or that `rollback` could bring back."""
     stored = writer.warehouse.stored(table)
     with writer.change() as ledger:
-        return stored.dataset([*stored.files(), *ledger.replaced_files(table)])
+        return stored.scan([*stored.files(), *ledger.replaced_files(table)], work)
+
+
+def find_kept(writer: Writer, table: Table, column: str, condition: pc.Expression) -> set[int]:
+    """The column's values in the kept rows that meet the condition, which are to be few."""
+    found = scan_kept(writer, table, lambda rows: rows.to_table([column], condition)[column].unique().to_pylist())
+    return set[int]().union(*found)
 
 
 def erase_rows(writer: Writer, doomed: Mapping[Table, pc.Expression]) -> dict[str, int]:
@@ -60,7 +66,7 @@ def erase_rows(writer: Writer, doomed: Mapping[Table, pc.Expression]) -> dict[st
         if name not in tables:
             return files
         stored, condition = tables[name]
-        return [stored.rewrite_without(file, condition) for file in files]
+        return stored.rewrite_without(files, condition)
 
     counts = {}
     with writer.change() as ledger:
@@ -78,7 +84,3 @@ def _keep_out(forgotten: StoredTable, key_fingerprint: str, keys: dict[str, Coll
     rows = pa.concat_tables([forgotten.read(), pa.Table.from_pylist(added, FORGOTTEN.schema)])
     forgotten.create()
     forgotten.replace(rows.group_by(rows.column_names).aggregate([]))
-
-
-def _distinct(rows: ds.Dataset, column: str, condition: pc.Expression) -> set[int]:
-    return {value for batch in rows.to_batches([column], filter=condition) for value in batch[column].to_pylist()}

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 from numpy.typing import NDArray
+lazy from pyspark.sql import DataFrame, SparkSession
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.keys import Key
@@ -23,11 +25,7 @@ from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse.days import DayRecord, Ledger, Status, resting_on
 from hyperlocal_spark.warehouse.delta import StoredTable
 from hyperlocal_spark.warehouse.tables import BLOCK_GROUPS, DAYS, FORGOTTEN, PERSONAL, Table
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from pyspark.sql import DataFrame, SparkSession
+lazy from hyperlocal_spark.warehouse.spark_io import read_files
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,6 @@ class Reader:
         return [first, *resting_on(records, first)] if first else []
 
     def read(self, spark: SparkSession, table: Table, day: date) -> DataFrame:
-        from hyperlocal_spark.warehouse.spark_io import read_files
-
         return read_files(spark, self.stored(table), self._files(table, day), table.schema)
 
     def dataset(self, table: Table, day: date) -> ds.Dataset:
@@ -107,11 +103,14 @@ class Reader:
     def read_arrow(self, table: Table, day: date, filters: Any = None) -> pa.Table:
         """`filters` is a pyarrow expression, or tuples such as `[("ip_key", "=", 7)]`."""
         condition = None if filters is None else pq.filters_to_expression(filters)
-        return self.dataset(table, day).to_table(columns=table.schema.names, filter=condition)
+        parts = self.scan(table, day, lambda rows: rows.to_table(table.schema.names, condition))
+        return pa.concat_tables([table.schema.empty_table(), *parts])
+
+    def scan[Result](self, table: Table, day: date, work: Callable[[ds.Dataset], Result]) -> list[Result]:
+        """What `work` makes of each of the day's files."""
+        return self.stored(table).scan(self._files(table, day), work)
 
     def block_groups(self, spark: SparkSession) -> DataFrame:
-        from hyperlocal_spark.warehouse.spark_io import read_files
-
         return read_files(spark, self.stored(BLOCK_GROUPS), *self._block_group_files())
 
     def block_groups_arrow(self, columns: Sequence[str] | None = None, where: ds.Expression | None = None) -> pa.Table:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.lookup import LATEST, read_latest, read_manifest, read_part, reading_export
 from hyperlocal_spark.runtime import storage
-from hyperlocal_spark.runtime.destinations import fill_date
+from hyperlocal_spark.settings.destinations import fill_date
 from hyperlocal_spark.warehouse.reader import Reader
 
 REGISTER = "_exports"

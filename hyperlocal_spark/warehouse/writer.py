@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
+lazy from pyspark.sql import DataFrame
 
 from hyperlocal_spark.errors import DayHeld, InputError
 from hyperlocal_spark.runtime import storage
@@ -39,9 +39,7 @@ from hyperlocal_spark.warehouse.tables import (
     PERSONAL,
     Table,
 )
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+lazy from hyperlocal_spark.warehouse.spark_io import replace_day
 
 
 class Warehouse(Reader):
@@ -227,8 +225,6 @@ class Writer:
             else:
                 frames[stored] = rows
         if frames:
-            from hyperlocal_spark.warehouse.spark_io import replace_day
-
             replace_day(day, frames)
         return {each.table.name: each.dataset(each.files(day=day)).count_rows() for each in map(self._stored, DAILY)}
 

@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 from hyperlocal_spark.cli import main
 from hyperlocal_spark.evaluation import experiments, leave_one_out
-from hyperlocal_spark.evaluation.report.files import TABLES
+from hyperlocal_spark.evaluation.report.files import SWEEPS, TABLES
 from hyperlocal_spark.pipeline.demo import DAYS
 
 DAY = DAYS[-1]
@@ -126,7 +126,7 @@ def test_table_3_is_what_a_plain_leave_one_out_finds(full, demo):
 
 
 def test_the_papers_tables_agree_with_one_another(full):
-    assert {path.stem for path in full.out.glob("*.csv")} == set(TABLES)
+    assert {path.stem for path in full.out.glob("*.csv")} == {*TABLES, *SWEEPS}
     core, within, beyond, several = (
         table(full, f"table{number}").filter(weight="num-moves")["predictions"] for number in (3, 4, 5, 6)
     )

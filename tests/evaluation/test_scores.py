@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from hyperlocal_spark.evaluation import rivals
+from hyperlocal_spark.evaluation.counts import COUNTS
 from hyperlocal_spark.evaluation.estimate import estimate
 from hyperlocal_spark.evaluation.experiments import Evaluation
 from hyperlocal_spark.evaluation.leave_one_out import list_variants
@@ -12,6 +13,8 @@ from hyperlocal_spark.evaluation.paper_tables import PaperTables
 from hyperlocal_spark.evaluation.report.page import render_page
 from hyperlocal_spark.evaluation.scores import pool_areas, score_trials
 from hyperlocal_spark.evaluation.statistics import with_interval
+from hyperlocal_spark.ingest.crowds import Crowds
+from hyperlocal_spark.ingest.profile import Profile
 from hyperlocal_spark.settings import Settings
 
 HERE, NEXT_DOOR = "360610001001", "360610001002"
@@ -33,7 +36,13 @@ def trials(*groups):
 
 
 def paper_tables(**counted):
-    return PaperTables(counted, TALLIES, {}, list_variants(100, with_sweeps=True), min_cell=10)
+    counts = {name: shape.empty() for name, shape in COUNTS.items()} | counted
+    return PaperTables(
+        counts,
+        Profile(TALLIES, (), (), Crowds(), Crowds(), pl.DataFrame(), 0),
+        list_variants(100, with_sweeps=True),
+        min_cell=10,
+    )
 
 
 @given(st.integers(1, 5000), st.floats(0, 1))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings.logs import UpstreamHash
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.addresses import address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.ip_databases import ip_tables
 from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
 from hyperlocal_spark.settings.logs import UpstreamHash

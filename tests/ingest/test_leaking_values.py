@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.ingest.leaks import ADDRESSES, COORDINATES, IDS, leaking
+from hyperlocal_spark.ingest.formats.leaks import ADDRESSES, COORDINATES, IDS, leaking
 
 NESTINGS = [
     lambda value: pl.Series([None, "fine", value]),

@@ -12,7 +12,8 @@ import pytest
 from deltalake import write_deltalake
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.logs import find_logs, read_logs, reading_logs
+from hyperlocal_spark.ingest.formats.reading import reading_logs
+from hyperlocal_spark.ingest.logs import find_logs, read_logs
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.settings import Settings
@@ -38,7 +39,7 @@ def json_lines(*objects):
 
 
 def read(spark, path, keep=(), **logs):
-    with reading_logs():
+    with reading_logs(spark):
         return read_logs(spark, path and str(path), DAY, Settings(logs=logs), keep).toArrow().to_pylist()
 
 

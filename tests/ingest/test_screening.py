@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.logs import device_hash, screen_logs
+from hyperlocal_spark.ingest.logs import screen_logs
+from hyperlocal_spark.ingest.screening.devices import device_hash
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings import load_settings
 from hyperlocal_spark.settings.logs import FIELDS

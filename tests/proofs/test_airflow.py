@@ -40,6 +40,7 @@ def inbox():
         server.shutdown()
 
 
+@pytest.mark.parametrize("release", ["4.3"], indirect=True)
 def test_a_good_day_a_held_day_and_a_manual_run(bundle, bare_environment, inbox, hyperlocal, tmp_path):
     town, warehouse = write_town(tmp_path / "town", DAYS, people=200), Warehouse(tmp_path / "warehouse")
     for part in town.logs_of(DAYS[1]).iterdir():

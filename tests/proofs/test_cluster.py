@@ -137,6 +137,8 @@ def run_arguments(bucket, number, warehouse):
         warehouse.uri,
         "--key-file",
         f"{bucket}/key",
+        "--set",
+        "runtime.buckets=5",
     )
 
 
@@ -197,7 +199,7 @@ def test_the_commands_without_spark_work_on_s3_by_the_aws_variables(bucket, hype
     for name, suffix in storage.S3A_PROPERTIES.items():
         if value := S3.get(f"spark.hadoop.fs.s3a.{suffix}"):
             monkeypatch.setenv(name, value)
-    monkeypatch.setattr(storage, "_configured_properties", {})
+    monkeypatch.setattr(storage, "spark_properties", {})
     warehouse, exports = Warehouse(f"{bucket}/small"), f"{bucket}/small-exports"
 
     def command(*arguments):

@@ -8,6 +8,7 @@ import pytest
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
+from hyperlocal_spark.lookup import Lookup
 from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.simulation.town import write_town
 from hyperlocal_spark.warehouse import Warehouse, tables
@@ -76,3 +77,14 @@ def test_a_forgotten_device_is_traced_erased_and_kept_out(spark, hyperlocal, tmp
     assert hyperlocal(*run, *where)[0] == 0
     forgotten = warehouse.read_arrow(tables.FUNNEL, october(1), [("outcome", "=", "forgotten")])
     assert sum(forgotten["requests"].to_pylist()) == (logs["nuid"] == device).sum()
+
+
+def test_under_spark_submit_the_executors_export_and_forget(spark, warehouse, hyperlocal, monkeypatch, tmp_path):
+    publish(warehouse, 1)
+    monkeypatch.setattr("hyperlocal_spark.runtime.storage.is_submitted", lambda: True)
+    spark.sparkContext.setLocalProperty("spark.jobGroup.id", "spread")
+    hyperlocal("export", "--warehouse", warehouse.uri, "--out", tmp_path / "exports")
+    assert Lookup(tmp_path / "exports", KEY.secret, today=october(2)).get(HOME).geoid
+    assert "lookup 1" in hyperlocal("forget", HOME, "--warehouse", warehouse.uri)[1]
+    spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
+    assert spark.sparkContext.statusTracker().getJobIdsForGroup("spread")

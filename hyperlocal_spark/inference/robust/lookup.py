@@ -20,6 +20,7 @@ from hyperlocal_spark.inference.robust.probes import (
     without_places_of,
 )
 from hyperlocal_spark.runtime.buckets import Rows, Shape, split
+from hyperlocal_spark.runtime.indexing import positions_in
 
 NEVER_SHARING = 0.5  # Of devices, in the trial: about as many as send no fix all day.
 STOPS = Shape({name: POSITIONS.columns[name] for name in ("ip_key", "kind", "gap_s")})
@@ -47,9 +48,8 @@ def try_yesterdays_lookup(context: Context, visits: pl.DataFrame, history: pl.Da
 
 def _try(context: Context, visits: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
     lookup, truths = _look_up(context, history, context.day).drop("ip_key"), as_truths(visits)
-    is_listed = pl.col("ip_key").is_in(lookup["id"].implode())
-    found = truths.with_columns(id=pl.when(is_listed).then("ip_key").otherwise("prefix_key"))
-    return as_probes(found.join(lookup.filter(HAS_PLACE), "id"), Role.LOOKUP_PROBE)
+    found = lookup.gather(positions_in(lookup["id"], truths["ip_key"], truths["prefix_key"]))
+    return as_probes(truths.hstack(found).filter(HAS_PLACE), Role.LOOKUP_PROBE)
 
 
 def _look_up(context: Context, evidence: pl.DataFrame, day: date) -> pl.DataFrame:

@@ -11,8 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest import leaks
-from hyperlocal_spark.ingest.formats import consent_columns
+from hyperlocal_spark.ingest.formats import consent_columns, leaks
 from hyperlocal_spark.ingest.formats.advice import (
     MAX_NAMES_LISTED,
     READABLE_DEGREES,
@@ -24,7 +23,6 @@ from hyperlocal_spark.ingest.formats.advice import (
     shape,
     shown,
 )
-from hyperlocal_spark.ingest.formats.failures import reading_logs
 from hyperlocal_spark.ingest.formats.fields import (
     NUMERIC,
     REQUIRED,
@@ -39,9 +37,10 @@ from hyperlocal_spark.ingest.formats.fields import (
 )
 from hyperlocal_spark.ingest.formats.json_lines import JsonLines
 from hyperlocal_spark.ingest.formats.layouts import Layout
+from hyperlocal_spark.ingest.formats.reading import reading_logs
 from hyperlocal_spark.ingest.formats.tables import Typed, named, reach
-from hyperlocal_spark.ingest.holders import as_text, held, key_named
 from hyperlocal_spark.ingest.screening.consent import HOLDERS, OBJECTS
+from hyperlocal_spark.ingest.screening.holders import as_text, held, key_named
 from hyperlocal_spark.ingest.screening.rows import screen
 from hyperlocal_spark.ingest.screening.times import require_valid_pattern
 from hyperlocal_spark.ingest.screening.values import MISSING, Value
@@ -67,9 +66,7 @@ class Batch:
     partition_keys: tuple[str, ...] = ()
     seen: list[ColumnPath] = field(init=False)  # The columns that the schema, the header or the sample shows.
     mapping: Mapping = field(init=False)
-    holders: list[ColumnPath] = field(
-        init=False, default_factory=list
-    )  # The columns that are searched for consent keys.
+    holders: list[ColumnPath] = field(init=False, default_factory=list)  # They are searched for consent keys.
 
     def __post_init__(self) -> None:
         self.seen = self._plain([*self.layout.columns(()), *((key,) for key in self.partition_keys)])
@@ -182,7 +179,7 @@ class Batch:
             return self.layout.examples
         values = [reach(self.rows.schema, column) for column in columns]
         texts = [value.column.cast("string") if value.is_number else as_text(value) for value in values]
-        with reading_logs():
+        with reading_logs(self.rows.sparkSession):
             rows = self.rows.select(*texts).take(EXAMPLE_ROWS)
         return {column: [row[position] or "" for row in rows] for position, column in enumerate(columns)}
 

@@ -17,7 +17,7 @@ from hyperlocal_spark.ingest.formats.fields import (
     snake,
 )
 from hyperlocal_spark.ingest.formats.json_lines import MAX_KEY_DEPTH
-from hyperlocal_spark.ingest.holders import AFTER_KEY, ANY_KEY, WRAPPER
+from hyperlocal_spark.ingest.screening.holders import AFTER_KEY, ANY_KEY, WRAPPER
 from hyperlocal_spark.ingest.screening.values import FALSE, TRUE
 from hyperlocal_spark.settings.logs import CONSENT_FIELDS, Source
 

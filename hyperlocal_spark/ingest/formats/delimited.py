@@ -1,27 +1,20 @@
-"""CSV and TSV: finding the header and the separator, and parsing the rows."""
+"""CSV and TSV: their layout, and parsing their rows."""
 
-import csv
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import ClassVar
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from hyperlocal_spark.ingest.formats.advice import is_address, looks_like_a_value
-from hyperlocal_spark.ingest.formats.fields import REQUIRED, ColumnPath, header_names, plain
+from hyperlocal_spark.ingest.formats.fields import REQUIRED, ColumnPath, header_names
+from hyperlocal_spark.ingest.formats.headers import MAX_TITLE_LINES, SEPARATORS, cells_of, find_header
 from hyperlocal_spark.ingest.formats.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
 from hyperlocal_spark.ingest.formats.tables import Table, Wanted
-from hyperlocal_spark.ingest.screening.values import Value
-from hyperlocal_spark.runtime.jvm import xxhash64
+from hyperlocal_spark.ingest.screening.values import Value, xxhash64
 from hyperlocal_spark.settings.logs import Source
-
-SEPARATORS = ",\t;|"
-MAX_TITLE_LINES = 30
-MAX_CELL_CHARACTERS = 100_000  # Within the csv module's limit.
 
 
 @dataclass(frozen=True)
@@ -73,14 +66,14 @@ def find_layout(lines: Sequence[bytes], source: Source, sample_rows: int) -> Del
     texts = [line.decode(errors="replace") for line in lines[: MAX_TITLE_LINES + sample_rows]]
     separators = source.separator or ("\t" if source.format == "tsv" else SEPARATORS)
     escape = "\\" if any('\\"' in text and '""' not in text.replace('\\"', "") for text in texts) else '"'
-    separator, start = _find_header(texts, separators, header_names(source))
+    separator, start = find_header(texts, separators, header_names(source), tuple(REQUIRED))
     if source.columns:
         header = list(source.columns)
     elif start:
-        header = _cells(texts[start - 1], separator)
+        header = cells_of(texts[start - 1], separator)
     else:
         header = [str(position + 1) for position in range(_usual_width(texts, separator))]
-    rows = [_cells(text, separator) for text in texts[start : start + sample_rows]]
+    rows = [cells_of(text, separator) for text in texts[start : start + sample_rows]]
     header = _fit(header, rows)
     examples: dict[ColumnPath, list[str]] = {
         (name,): [row[at] for row in rows if len(row) == len(header)] for at, name in enumerate(header)
@@ -88,42 +81,8 @@ def find_layout(lines: Sequence[bytes], source: Source, sample_rows: int) -> Del
     return Delimited(separator, escape, tuple(header), set(lines[:start]), examples)
 
 
-def _find_header(texts: Sequence[str], separators: str, names: frozenset[tuple[str, str]]) -> tuple[str, int]:
-    """The separator, and how many lines there are up to and including the header: 0 if there is none."""
-    best = (False, 0, 0), max(separators, key=lambda separator: sum(text.count(separator) for text in texts)), 0
-    for number, text in enumerate(texts[:MAX_TITLE_LINES], start=1):
-        for separator in separators:
-            if (likeness := _likeness_to_header(text, separator, names)) > best[0]:
-                best = likeness, separator, number
-        if best[0][0] or _is_data(text, best[1]):
-            break
-    return best[1:]
-
-
-def _is_data(text: str, separator: str) -> bool:
-    """A title may hold a date, but not an address beside it."""
-    return any(map(is_address, _cells(text, separator)))
-
-
-@lru_cache(maxsize=256)
-def _likeness_to_header(text: str, separator: str, names: frozenset[tuple[str, str]]) -> tuple[bool, int, int]:
-    """Whether it names the required fields, how many fields it names, and its cells; zeros for a title or data."""
-    cells = _cells(text, separator) if separator in text else []
-    plain_cells = set(map(plain, cells))
-    fields = {field for name, field in names if name in plain_cells}
-    is_complete = fields >= set(REQUIRED)
-    if not is_complete and any(map(looks_like_a_value, cells)):
-        return False, 0, 0
-    return is_complete, len(fields), sum(map(bool, cells))
-
-
-def _cells(text: str, separator: str) -> list[str]:
-    reader = csv.reader([text[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in next(reader, [])]
-
-
 def _usual_width(texts: Sequence[str], separator: str) -> int:
-    return Counter(len(_cells(text, separator)) for text in texts).most_common(1)[0][0]
+    return Counter(len(cells_of(text, separator)) for text in texts).most_common(1)[0][0]
 
 
 def _fit(header: list[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,18 +1,15 @@
 """Lists log files through Hadoop, so that any file system that Spark reads will do."""
 
 import re
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.runtime.jvm import java_class
+from hyperlocal_spark.runtime.jvm import Entry, HadoopFiles
 from hyperlocal_spark.runtime.storage import absolute
 
 DATE = re.compile(r"\{date(?::([^}]*))?\}")
@@ -42,58 +39,34 @@ def _format(day: date | None, pattern: str) -> str:
     return day.strftime(pattern) if day else re.sub("%-?.", "*", pattern)
 
 
-class Files:
-    def __init__(self, spark: SparkSession) -> None:
-        self.conf = spark._jsparkSession.sessionState().newHadoopConf()
-
-    def under(self, pattern: str) -> Iterator[LogFile]:
-        """The files and Delta tables in a file, folder or glob, by name. Hidden and empty files are left out."""
-        try:
-            path = hadoop_path(pattern)
-            system = path.getFileSystem(self.conf)
-            # A name that exists is taken as it is, even if it looks like a glob.
-            if system.exists(path):
-                yield from self._walk(system, system.getFileStatus(path))
-            else:
-                yield from self._walk_visible(system, _by_name(system.globStatus(path)))
-        except (Py4JJavaError, PySparkException) as error:
-            raise InputError(f"Cannot list {pattern}: {_reason(error)}. Check the path and your access.") from None
-
-    def head(self, file: LogFile, size: int) -> bytes:
-        """The first bytes, decompressed as Spark will."""
-        streams = java_class("org.apache.spark.sql.execution.datasources.CodecStreams")
-        with closing(streams.createInputStreamWithCloseResource(self.conf, hadoop_path(file.path))) as stream:
-            return bytes(stream.readNBytes(size))
-
-    def _walk(self, system: Any, status: Any) -> Iterator[LogFile]:
-        path = status.getPath()
-        if not status.isDirectory():
-            if size := status.getLen():
-                yield LogFile(_shown(path), size)
-            return
-        children = _by_name(system.listStatus(path))
-        if "_delta_log" in dict(children):
-            yield LogFile(_shown(path), 0, is_delta_table=True)
-        else:
-            yield from self._walk_visible(system, children)
-
-    def _walk_visible(self, system: Any, statuses: list[tuple[str, Any]]) -> Iterator[LogFile]:
-        for name, status in statuses:
-            if not (name.startswith((".", "_")) and "=" not in name) and not name.endswith("._COPYING_"):
-                yield from self._walk(system, status)
+def list_files(store: HadoopFiles, pattern: str) -> list[LogFile]:
+    """The files and Delta tables in a file, folder or glob, by name. Hidden and empty files are left out."""
+    try:
+        # A name that exists is taken as it is, even if it looks like a glob.
+        exact = store.find(as_uri(pattern))
+        return list(_walk(store, [exact] if exact else filter(_is_visible, store.glob(as_uri(pattern)))))
+    except (Py4JJavaError, PySparkException) as error:
+        raise InputError(f"Cannot list {pattern}: {_reason(error)}. Check the path and your access.") from None
 
 
-def hadoop_path(path: str) -> Any:
-    return java_class("org.apache.hadoop.fs.Path")(path if "://" in path else f"file:{path}")
+def as_uri(path: str) -> str:
+    return path if "://" in path else f"file:{path}"
 
 
-def _by_name(statuses: Any) -> list[tuple[str, Any]]:
-    listed = [] if statuses is None else [statuses[index] for index in range(len(statuses))]
-    return sorted(((status.getPath().getName(), status) for status in listed), key=lambda named: named[0])
+def _walk(store: HadoopFiles, entries: Iterable[Entry]) -> Iterator[LogFile]:
+    for entry in entries:
+        path, children = entry.path.removeprefix("file:"), store.children(entry.path) if entry.is_folder else []
+        if any(child.path.endswith("/_delta_log") for child in children):
+            yield LogFile(path, 0, is_delta_table=True)
+        elif entry.is_folder:
+            yield from _walk(store, filter(_is_visible, children))
+        elif entry.size:
+            yield LogFile(path, entry.size)
 
 
-def _shown(path: Any) -> str:
-    return path.toString().removeprefix("file:")
+def _is_visible(entry: Entry) -> bool:
+    name = entry.path.rpartition("/")[2]
+    return not (name.startswith((".", "_")) and "=" not in name) and not name.endswith("._COPYING_")
 
 
 def _reason(error: Exception) -> str:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.formats import delimited, json_lines
 from hyperlocal_spark.ingest.formats.delimited import Delimited
-from hyperlocal_spark.ingest.formats.failures import damaged
-from hyperlocal_spark.ingest.formats.files import Files, LogFile
+from hyperlocal_spark.ingest.formats.files import LogFile, as_uri
 from hyperlocal_spark.ingest.formats.json_lines import JsonLines
 from hyperlocal_spark.ingest.formats.lines import MAX_LINE_BYTES
-from hyperlocal_spark.ingest.formats.tables import Footers, Typed
+from hyperlocal_spark.ingest.formats.reading import damaged
+from hyperlocal_spark.ingest.formats.tables import Typed, parquet_layout
+from hyperlocal_spark.runtime.jvm import HadoopFiles
 from hyperlocal_spark.settings.logs import Source
 
 Layout = Typed | Delimited | JsonLines
@@ -45,17 +45,16 @@ class Group:
     files: list[LogFile] = field(default_factory=list, compare=False)
 
 
-def group_files(spark: SparkSession, storage: Files, files: Sequence[LogFile], source: Source) -> list[Group]:
-    footers = Footers(spark, storage.conf)
+def group_files(store: HadoopFiles, files: Sequence[LogFile], source: Source) -> list[Group]:
     lines_a_file = max(MIN_LINES_A_FILE, SAMPLE_LINES // max(len(files), 1))
 
     def look_at(file: LogFile) -> Layout | None:
         try:
             if source.format == "parquet" or file.path.endswith(".parquet"):
-                return footers.layout(file)
-            head, lines = _first_lines(storage, file, lines_a_file)
+                return parquet_layout(store, file)
+            head, lines = _first_lines(store, file, lines_a_file)
             if head.startswith(b"PAR1"):
-                return footers.layout(file)
+                return parquet_layout(store, file)
             return _text_layout(file, head, lines, source, lines_a_file)
         except Py4JJavaError, PySparkException:
             raise damaged(file.path) from None
@@ -94,10 +93,10 @@ def _text_layout(file: LogFile, head: bytes, lines: list[bytes], source: Source,
     return delimited.find_layout(lines, source, count)
 
 
-def _first_lines(storage: Files, file: LogFile, count: int) -> tuple[bytes, list[bytes]]:
+def _first_lines(store: HadoopFiles, file: LogFile, count: int) -> tuple[bytes, list[bytes]]:
     """The start of the file, and the whole lines in it that are not blank."""
     for size in (count * USUAL_LINE_BYTES, 64 * 1024, 2 * MAX_LINE_BYTES):
-        head = storage.head(file, size)
+        head = store.head(as_uri(file.path), size)
         is_whole = len(head) < size
         head = head.removeprefix(codecs.BOM_UTF8)
         lines = [line for line in head.splitlines()[: None if is_whole else -1] if line.strip()]

@@ -1,20 +1,17 @@
 """Logs that have a schema: Parquet files, Delta tables and a caller's DataFrame."""
 
-import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType, TimestampNTZType, VariantType
 
 from hyperlocal_spark.ingest.formats.fields import ColumnPath
-from hyperlocal_spark.ingest.formats.files import LogFile, hadoop_path
+from hyperlocal_spark.ingest.formats.files import LogFile, as_uri
 from hyperlocal_spark.ingest.screening.times import UNIX_EPOCH
 from hyperlocal_spark.ingest.screening.values import Value
-from hyperlocal_spark.runtime.jvm import java_class
+from hyperlocal_spark.runtime.jvm import HadoopFiles
 
 WALL_CLOCK_NANOS = "hyperlocal.wall_clock_nanos"  # Marks a time with no zone that Spark reads as a mere number.
 
@@ -83,37 +80,13 @@ def named(name: str) -> Column:
     return F.col("`" + name.replace("`", "``") + "`")
 
 
-class Footers:
-    """Reads Parquet schemas on the driver. Spark would trust one file's, and miss a column that only others have."""
-
-    def __init__(self, spark: SparkSession, hadoop_conf: Any) -> None:
-        self._spark, self._hadoop_conf = spark, hadoop_conf
-        self._layouts: dict[str, Typed] = {}
-        skip = java_class("org.apache.parquet.format.converter.ParquetMetadataConverter").SKIP_ROW_GROUPS
-        options = java_class("org.apache.parquet.HadoopReadOptions").builder(hadoop_conf)
-        self._options = options.withMetadataFilter(skip).build()
-
-    def layout(self, file: LogFile) -> Typed:
-        opened = java_class("org.apache.parquet.hadoop.util.HadoopInputFile").fromPath(
-            hadoop_path(file.path), self._hadoop_conf
-        )
-        with closing(java_class("org.apache.parquet.hadoop.ParquetFileReader").open(opened, self._options)) as reader:
-            message = reader.getFileMetaData().getSchema()
-        described = message.toString()
-        if described not in self._layouts:
-            self._layouts[described] = Typed("parquet", self._convert(message, described))
-        return self._layouts[described]
-
-    def _convert(self, message: Any, described: str) -> StructType:
-        if "NANOS" in described:  # As pandas writes. Spark reads such a file in this way or not at all.
-            self._spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
-        converter = java_class("org.apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter")
-        schema = converter(self._spark._jsparkSession.sessionState().conf()).convert(message)
-        columns = StructType.fromJson(json.loads(schema.json()))
-        for column in columns:
-            if f" {column.name} (TIMESTAMP(NANOS,false))" in described:
-                column.metadata = {WALL_CLOCK_NANOS: True}
-        return columns
+def parquet_layout(store: HadoopFiles, file: LogFile) -> Typed:
+    """Each file's own: Spark would trust one file's schema, and miss a column that only others have."""
+    columns, spelt = store.parquet_schema(as_uri(file.path))
+    for column in columns:
+        if f" {column.name} (TIMESTAMP(NANOS,false))" in spelt:
+            column.metadata = {WALL_CLOCK_NANOS: True}
+    return Typed("parquet", columns)
 
 
 def _nested_types(schema: StructType, parent: ColumnPath = ()) -> Iterator[tuple[ColumnPath, DataType]]:

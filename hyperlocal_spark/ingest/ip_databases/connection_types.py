@@ -9,11 +9,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.ingest.addresses import UpstreamHash, address_keys
+from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name
 from hyperlocal_spark.ingest.ip_databases.ranges import Ranges, flatten, read_database
 from hyperlocal_spark.ingest.screening.rows import CELLULAR
 from hyperlocal_spark.runtime.progress import log
+from hyperlocal_spark.settings.logs import UpstreamHash
 
 COLUMNS = {"connection_type": ("connection_type", "traits.connection_type", "conn_type", "connection", "type")}
 

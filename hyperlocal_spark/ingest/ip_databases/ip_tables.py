@@ -1,7 +1,7 @@
 """Third-party tables about IPs, from CSV or Parquet. No message quotes a cell, which could be an address."""
 
 import csv
-import re
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -9,15 +9,14 @@ import polars as pl
 import pyarrow as pa
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.ingest.formats.fields import plain
+from hyperlocal_spark.ingest.formats.headers import MAX_TITLE_LINES, SEPARATORS, cells_of, find_header
 from hyperlocal_spark.runtime.storage import locate
 
 MAX_BYTES = 512 << 20
 MAX_ROWS = 20_000_000
-HEAD_LINES = 20  # The header may follow a title.
-SEPARATORS = ",\t;|"
 HASH_HEADERS = ("ip_hash", "hashed_ip", "hash", "ip_md5", "ip_sha1", "ip_sha256")
 NETWORK_HEADERS = ("network", "cidr", "prefix", "subnet", "ip_range", "range", "ip", "ip_address", "address")
-ADDRESS_LIKE = r"\d+(\.\d+){3}(/\d+)?|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*(/\d+)?|[0-9a-f]{32,}"
 
 
 def file_name(path: str | Path) -> str:
@@ -60,37 +59,29 @@ def read_ip_table(content: bytes, name: str, columns: Mapping[str, Sequence[str]
         raise InputError(f"{name} is cut short or malformed. Check its quotes, or save it again.") from None
     if texts.height > MAX_ROWS:
         raise InputError(f"{name} is over the limit of {MAX_ROWS:,} rows. Keep only the US's rows.")
-    hashed = _plain(table.columns[positions[0]]) in map(_plain, HASH_HEADERS)
+    hashed = plain(table.columns[positions[0]]) in map(plain, HASH_HEADERS)
     rows = texts.with_row_index("line", first_line).filter(pl.any_horizontal(pl.col(*wanted).is_not_null()))
     hashed |= rows["address"].head(1).str.contains("^[0-9a-fA-F]{32,}$").any()
     return rows.rename({"address": "ip_hash" if hashed else "network"})
 
 
 def _read_csv(content: bytes, wanted: Mapping[str, Sequence[str]]) -> tuple[pl.DataFrame, int]:
-    """The rows under the header, and the line number of the first. Empty if no line looks like a header or a row."""
-    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
-    for number, line in enumerate(text[:65536].split("\n")[:HEAD_LINES]):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator), [])
-            positions = _find_columns(cells, wanted)
-            is_row = number == 0 and len(cells) == len(wanted) and re.fullmatch(ADDRESS_LIKE, cells[0].strip().lower())
-            if not (positions or is_row):
-                continue
-            skipped = number + bool(positions)
-            headers = [f"unused_{position}" for position in range(len(cells))]
-            for position, spellings in zip(positions or range(len(cells)), wanted.values(), strict=True):
-                headers[position] = cells[position] if positions else spellings[0]
-            body = "".join(text.split("\n", skipped)[skipped:])
-            whole = f"{separator.join(map(_plain, headers))}\n{body}".encode()
-            return pl.read_csv(whole, separator=separator, infer_schema=False, truncate_ragged_lines=True), skipped + 1
-    return pl.DataFrame(), 1
+    """The rows under the header, and the line number of the first. Empty if it lacks the columns."""
+    text = io.StringIO(content.decode("utf-8-sig", "replace"), newline=None).read()
+    lines = text.split("\n", MAX_TITLE_LINES)
+    names = frozenset((plain(name), column) for column, spellings in wanted.items() for name in spellings)
+    separator, skipped = find_header(lines[:MAX_TITLE_LINES], SEPARATORS, names, tuple(wanted))
+    cells = cells_of(lines[max(skipped - 1, 0)], separator)
+    if not skipped and len(cells) == len(wanted):
+        cells = [spellings[0] for spellings in wanted.values()]
+    if "\0" in lines[0] or not _find_columns(cells, wanted):
+        return pl.DataFrame(), 1
+    header = [plain(cell) or "unused" for cell in cells]
+    whole = "\n".join([separator.join(header), *lines[skipped:]]).encode()
+    return pl.read_csv(whole, separator=separator, infer_schema=False, truncate_ragged_lines=True), skipped + 1
 
 
 def _find_columns(headers: Sequence[str], wanted: Mapping[str, Sequence[str]]) -> list[int] | None:
-    plain = [_plain(header) for header in headers]
-    matches = [[plain.index(name) for name in map(_plain, names) if name in plain] for names in wanted.values()]
+    names = [plain(header) for header in headers]
+    matches = [[names.index(name) for name in map(plain, spellings) if name in names] for spellings in wanted.values()]
     return [match[0] for match in matches] if all(matches) else None
-
-
-def _plain(header: str) -> str:
-    return re.sub(r"[\s_\-\"]", "", header.lower())

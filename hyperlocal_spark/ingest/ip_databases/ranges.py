@@ -1,6 +1,5 @@
 """Networks with values, and a vectorised search for the most specific network that holds an address."""
 
-import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +10,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.identity.addresses import parse_addresses
 from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name, read_content, read_ip_table
 from hyperlocal_spark.ingest.ip_databases.mmdb import BITS, read_mmdb
 
 NOT_FOUND = -1
-V4_IN_V6 = bytes(10) + b"\xff\xff"
+NETWORK = ("version", "first", "length")
 
 
 @dataclass(frozen=True)
@@ -88,32 +88,32 @@ def _host_masks(bits: int) -> NDArray[np.uint64]:
 
 
 def _with_numbers(table: pl.DataFrame, name: str, columns: list[str]) -> pl.DataFrame:
-    schema = {"version": pl.Int8, "first": pl.UInt64, "length": pl.Int32}
-    table = table.hstack(pl.DataFrame([_parse(text or "") for text in table["network"]], schema, orient="row"))
+    table = table.hstack(_parse(table["network"]))
     if (wrong := table.filter(pl.col("version") == 0)).height:
         raise InputError(
             f"{wrong.height:,} rows of {name} name no network, the first on line {wrong['line'][0]}. "
             "Write each in CIDR form, as in 203.0.113.0/24."
         )
     distinct = table.filter(pl.col("length") <= 64).with_columns(pl.col(*columns).str.to_lowercase())
-    distinct = distinct.unique([*schema, *columns], keep="first", maintain_order=True)
-    if (clashing := distinct.filter(~pl.struct(*schema).is_first_distinct())).height:
+    distinct = distinct.unique([*NETWORK, *columns], keep="first", maintain_order=True)
+    if (clashing := distinct.filter(~pl.struct(*NETWORK).is_first_distinct())).height:
         raise InputError(f"Line {clashing['line'][0]} of {name} repeats a network with another value. Keep one.")
     return table
 
 
-def _parse(text: str) -> tuple[int, int, int]:
-    """Version, first number and length; all 0 if it is no network. `ipaddress` takes five times as long."""
-    address, slash, digits = text.partition("/")
-    try:
-        packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
-        length = int(digits) if slash else 8 * len(packed)
-    except OSError, ValueError:
-        return 0, 0, 0
-    if not 0 <= length <= 8 * len(packed):
-        return 0, 0, 0
-    if packed.startswith(V4_IN_V6) and length >= 96:
-        packed, length = packed[12:], length - 96
-    version = 4 if len(packed) == 4 else 6
-    host_bits = max(BITS[version] - length, 0)
-    return version, int.from_bytes(packed[:8]) >> host_bits << host_bits, length
+def _parse(networks: pl.Series) -> pl.DataFrame:
+    """Each one's `version`, `first` number and `length`. The version is 0 if it is no network."""
+    parts = networks.str.extract_groups(r"^(?<address>[^/]*)(?:/(?<digits>[0-9]{1,3}))?$").struct.unnest()
+    version, respelled = pl.col("version"), pl.col("respelled")
+    bits = pl.when(version == 4).then(BITS[4]).otherwise(128)
+    length = (pl.col("digits").cast(pl.Int32) - pl.when(respelled).then(128 - BITS[4]).otherwise(0)).fill_null(bits)
+    v4_masks, v6_masks = (pl.lit(pl.Series(_host_masks(BITS[each]))).gather(length.clip(0, 128)) for each in (4, 6))
+    return (
+        parse_addresses(parts["address"])
+        .with_columns(parts["digits"])
+        .select(
+            version=pl.when(length.is_between(0, bits)).then(version).otherwise(0),
+            first=pl.col("number") & ~pl.when(version == 4).then(v4_masks).otherwise(v6_masks),
+            length=length,
+        )
+    )

@@ -7,12 +7,11 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType
 
-from hyperlocal_spark.ingest.holders import as_text, consent_pairs, held, is_unreadable, keys_of, unwrapped
 from hyperlocal_spark.ingest.screening.devices import is_zero_id
+from hyperlocal_spark.ingest.screening.holders import as_text, consent_pairs, held, is_unreadable, keys_of, unwrapped
 from hyperlocal_spark.ingest.screening.once import Once
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.ingest.screening.values import FALSE, MISSING, TRUE, Value, any_of, first_of, is_set, stated, text
-from hyperlocal_spark.runtime.jvm import one_of
 from hyperlocal_spark.settings.logs import CONSENT_FIELDS, Source
 
 Fields = Mapping[str, Sequence[Value]]
@@ -87,7 +86,7 @@ def _word(value: Value) -> Column:
 
 def _is_other_than(value: Value, words: tuple[str, ...]) -> Column:
     """Whether it says anything else: a refusal in an unknown form is still a refusal. May be null."""
-    return F.when(~one_of(as_text(value), words), ~one_of(_word(value), words + MISSING))  # The cheap test first.
+    return F.when(~as_text(value).isin(*words), ~_word(value).isin(*words, *MISSING))  # The cheap test first.
 
 
 def _refuses(flag: Value) -> Column:

@@ -8,8 +8,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.ingest.screening.once import Once
-from hyperlocal_spark.ingest.screening.values import first_of, trimmed
-from hyperlocal_spark.runtime.jvm import XXHASH_SEED, one_of, xxhash64
+from hyperlocal_spark.ingest.screening.values import XXHASH_SEED, first_of, trimmed, xxhash64
 
 ZERO_ID = b"00000000-0000-0000-0000-000000000000"
 # Zeros, as digits or bytes, with any punctuation or prefix.
@@ -55,4 +54,4 @@ def identify_device(
 def is_zero_id(nuid: Column) -> Column:
     """Whether the phone has withheld its advertising id. Null if there is none."""
     is_zeros = ((nuid < "00:") | nuid.contains("00000000")) & nuid.rlike(ZEROS)  # The cheap tests first.
-    return is_zeros | ((F.octet_length(nuid) != len(ZERO_ID)) & one_of(F.lower(trimmed(nuid)), ENCODED_ZEROS))
+    return is_zeros | ((F.octet_length(nuid) != len(ZERO_ID)) & F.lower(trimmed(nuid)).isin(*ENCODED_ZEROS))

@@ -25,7 +25,6 @@ from hyperlocal_spark.ingest.screening.values import (
     text,
     word,
 )
-from hyperlocal_spark.runtime.jvm import one_of
 from hyperlocal_spark.settings.logs import IP_FORMS, Consent, Source
 
 COLUMNS = (
@@ -143,7 +142,7 @@ def _is_cellular(value: Value) -> Column:
 
 
 def _is_abroad(value: Value) -> Column:
-    return F.when(text(value) != "USA", ~one_of(F.replace(word(value), F.lit(".")), US + NO_COUNTRY))
+    return F.when(text(value) != "USA", ~F.replace(word(value), F.lit(".")).isin(*US, *NO_COUNTRY))
 
 
 def _age_of_fix(lastfix: Column, ts: Column) -> Column:

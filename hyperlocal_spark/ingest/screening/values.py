@@ -8,8 +8,7 @@ from operator import or_
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, DataType, FractionalType, NumericType, StringType
-
-from hyperlocal_spark.runtime.jvm import one_of
+from xxhash import xxh64_digest
 
 # How exporters write a missing value, yes and no.
 MISSING = ("", "null", "none", "nil", "nan", "na", "n/a", "#n/a", "\\n", "-", "undefined", "unknown")
@@ -22,6 +21,7 @@ MISSING_AS_WRITTEN = (
     *dict.fromkeys(case(w) for w in MISSING for case in (str.lower, str.upper, str.title)),
 )
 LONGEST_MISSING = max(map(len, MISSING))
+XXHASH_SEED = 42  # That of Spark's xxhash64.
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Value:
     @property
     def is_number(self) -> bool:
         return isinstance(self.type, NumericType)
+
+
+def xxhash64(content: bytes) -> int:
+    """What Spark's xxhash64 gives for a text, so that a plan can match it without quoting it."""
+    return int.from_bytes(xxh64_digest(content, XXHASH_SEED), signed=True)
 
 
 def any_of(conditions: Iterable[Column]) -> Column:
@@ -79,7 +84,7 @@ def word(value: Value) -> Column:
 
 def stated(column: Column) -> Column:
     """The text, or null where it only says that it is missing."""
-    return F.when((F.octet_length(column) > LONGEST_MISSING) | ~one_of(column, MISSING_AS_WRITTEN), column)
+    return F.when((F.octet_length(column) > LONGEST_MISSING) | ~column.isin(*MISSING_AS_WRITTEN), column)
 
 
 def number(value: Value) -> Column:
@@ -110,4 +115,4 @@ def is_set(value: Value) -> Column:
         return (value.column != 0) & ~F.isnan(value.column)
     if value.is_number:
         return value.column != 0
-    return F.when(text(value) != "0", ~one_of(word(value), FALSE + MISSING))
+    return F.when(text(value) != "0", ~word(value).isin(*FALSE, *MISSING))

@@ -4,7 +4,7 @@ import pytest
 
 from hyperlocal_spark.runtime.session import JVM_OPTIONS
 
-CLUSTER_DEFAULTS = Path(__file__).parents[1] / "conf/spark-defaults.conf"
+CLUSTER_DEFAULTS = Path(__file__).parents[2] / "conf/spark-defaults.conf"
 
 
 @pytest.mark.parametrize("process", ["driver", "executor"])

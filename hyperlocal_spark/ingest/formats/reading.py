@@ -1,12 +1,20 @@
-"""Turns a failure to read a log file into a message that names the file and quotes none of it."""
+"""What Spark needs while it reads logs, and a message for a failure that names the file and quotes none of it."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
 
-from hyperlocal_spark.errors import InputError
+from pyspark.sql import SparkSession
 
+from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.runtime.session import unless_set
+
+READING = {
+    # The JVM never compiles a longer method, and screening many columns in one then runs 5 times slower.
+    "spark.sql.codegen.hugeMethodLimit": 8000,
+    "spark.sql.legacy.parquet.nanosAsLong": "true",  # Spark reads pandas' times in this way or not at all.
+}
 FAILED_READ = re.compile(r"\[FAILED_READ_FILE\.(\w+)\] Encountered error while reading file (\S+)\.\s")
 
 
@@ -18,10 +26,11 @@ def damaged(path: str) -> InputError:
 
 
 @contextmanager
-def reading_logs() -> Iterator[None]:
+def reading_logs(spark: SparkSession) -> Iterator[None]:
     """Wraps a Spark action that reads logs."""
     try:
-        yield
+        with unless_set(spark, READING):
+            yield
     except Exception as error:
         failed = FAILED_READ.search(str(error))
         if not failed:

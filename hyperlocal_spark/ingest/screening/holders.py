@@ -9,7 +9,6 @@ from pyspark.sql.types import ArrayType, MapType, StringType, StructType
 
 from hyperlocal_spark.ingest.formats.fields import spellings
 from hyperlocal_spark.ingest.screening.values import MISSING, Value, text
-from hyperlocal_spark.runtime.jvm import one_of
 from hyperlocal_spark.settings.logs import CONSENT_FIELDS
 
 # The keys under which Avro, Protobuf and Parquet put a value that may have several types.
@@ -59,4 +58,4 @@ def is_unreadable(holder: Value) -> Column:
     """Whether what should be an object is cut short, is something else, or names a field with no value after it."""
     content = as_text(holder)
     is_object = content.rlike(r"(?s)^[^\w{]*+\{.*\}\W*+$") & ~content.rlike(ANY_KEY + r"""\\*["']\s*\}""")
-    return ~is_object & ~one_of(F.lower(unwrapped(holder)), MISSING)
+    return ~is_object & ~F.lower(unwrapped(holder)).isin(*MISSING)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.addresses import OCTET
+from hyperlocal_spark.identity.addresses import OCTET
 from hyperlocal_spark.ingest.formats.fields import snake
 
 ADDRESSES, IDS, COORDINATES = "IP addresses", "device or user ids", "coordinates"

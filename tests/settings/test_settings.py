@@ -33,7 +33,7 @@ def test_a_wrong_setting_is_named_with_its_remedy(override, message):
 
 
 def test_the_example_config_shows_the_defaults():
-    assert load_settings(Path(__file__).parents[1] / "conf/hyperlocal.toml") == Settings()
+    assert load_settings(Path(__file__).parents[2] / "conf/hyperlocal.toml") == Settings()
 
 
 def test_a_wrong_setting_is_refused_before_anything_heavy_is_imported():
