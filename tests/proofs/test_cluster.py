@@ -206,15 +206,15 @@ def test_the_commands_without_spark_work_on_s3_by_the_aws_variables(bucket, hype
         code, out, error = hyperlocal(*arguments, "--warehouse", warehouse.uri)
         return out if code == 0 else error
 
-    for number in (1, 9, 10):
+    for number in (1, 2, 9, 10):
         publish(warehouse, number)
         assert "Exported 3 answers" in command("export", "--out", exports)
     with warehouse.writer():
         assert "Another writer" in command("prune")
     assert "The current day is 2026-10-09" in command("rollback", "--date", october(10))
-    assert command("prune", "--exports", exports) == "Days pruned: 2026-10-01.\nSnapshots deleted: 1.\n"
-    assert "lookup 1" in command("forget", HOME)
-    assert len([entry for entry in storage.list_folder(f"{warehouse.uri}/lookup", True) if entry.is_file]) == 4
+    assert command("prune", "--exports", exports) == "Days pruned: 2026-10-01.\nSnapshots deleted: 2.\n"
+    assert "lookup 2" in command("forget", HOME)
+    assert len([entry for entry in storage.list_folder(f"{warehouse.uri}/lookup", True) if entry.is_file]) == 5
     assert len(storage.list_folder(exports)) == 3
 
 
