@@ -5,7 +5,7 @@ PROOFS ?= tests
 AIRFLOW_PYTHON ?= python3.14
 PEOPLE ?= 2200000
 
-.PHONY: demo test bench proofs lint format lock
+.PHONY: demo test accuracy bench proofs lint format lock
 
 $(BIN)/.installed: conf/requirements.lock setup.cfg
 	$(PYTHON) -m venv .venv
@@ -17,7 +17,7 @@ demo: $(BIN)/.installed
 	$(BIN)/hyperlocal demo
 
 test: lint
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest --nbmake
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest --nbmake --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 # Slow, and for Linux: they run in a network of their own that has only loopback. SeaweedFS and Java 17 come through micromamba.
 proofs: $(BIN)/.installed $(TOOLS)/.installed
@@ -35,6 +35,10 @@ $(TOOLS)/.installed: tests/proofs/airflow-requirements.txt
 # About 40 minutes on two cores, and 30 GB of disk.
 bench: $(BIN)/.installed
 	$(BIN)/python benchmarks/speed.py build/bench-$(PEOPLE) --people $(PEOPLE)
+
+# About 25 minutes on two cores. DATA is the folder of block groups and traces that docs/accuracy.md describes.
+accuracy: $(BIN)/.installed
+	$(BIN)/python benchmarks/accuracy.py $(or $(DATA),$(error Name the folder, as in make accuracy DATA=data)) build/accuracy
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

@@ -52,3 +52,20 @@ def save_grid(path, size=10):
     geo = {"primary_column": "geometry", "columns": {"geometry": {"encoding": "WKB"}}}
     pq.write_table(table.replace_schema_metadata({"geo": json.dumps(geo)}), path)
     return path
+
+
+def stay(device, ip, second, at=None, day=DAY, **others):
+    """Three requests in 20 s. Their fixes differ by a few metres, as live ones do, and `at` is the median."""
+    return [
+        bid(device, ip, second + 10 * step, at and (at[0] + (step - 1) * 2e-5, at[1]), day, **others)
+        for step in range(3)
+    ]
+
+
+def bystanders(day=DAY):
+    """Strangers on one carrier's network, far apart, who prove the usual source."""
+    places = [inside(row, column, north=-0.004) for row in range(5, 10) for column in range(5)]
+    stays = (
+        stay(f"bystander {n}", f"24.0.0.{n + 1}", 60_000, at, day, connection_type=6) for n, at in enumerate(places)
+    )
+    return [row for rows in stays for row in rows]

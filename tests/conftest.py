@@ -15,6 +15,15 @@ settings.load_profile("seeded")
 SECRET = "a secret for tests"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each file runs in one process. So do all that read the demo, which take longest and so begin first."""
+    readers = {item.path for item in items if item.path.suffix == ".ipynb" or "demo" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if item.path in readers else item.path.stem))
+    items.sort(key=lambda item: item.path not in readers)
+
+
 @pytest.fixture(scope="session")
 def spark():
     return start_spark(SMALL_JVM)

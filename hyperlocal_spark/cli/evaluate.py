@@ -45,10 +45,10 @@ def evaluate(
 
 def summary(evaluation: Evaluation) -> str:
     lines = [
-        f"{evaluation.day}: {evaluation.unlocated:,} of {evaluation.used:,} usable requests came with no location."
+        f"{evaluation.day}: {evaluation.unlocated:,} of {evaluation.used:,} usable requests came with no true location."
     ]
     for row in evaluation.tables["estimate"].iter_rows(named=True):
-        result = "has too few held-out answers to judge"
+        result = "has too few trusted fixes to be judged by"
         if row["precision"] is not None:
             result = (
                 f"places {row['coverage']:.0f}% of them; an estimated {row['precision']:.0f}% of its answers are right "

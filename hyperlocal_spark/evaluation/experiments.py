@@ -13,11 +13,14 @@ from hyperlocal_spark.evaluation.incumbent import GuessByIncumbent
 from hyperlocal_spark.evaluation.leave_one_out import Variant
 from hyperlocal_spark.evaluation.paper_tables import PaperTables
 from hyperlocal_spark.evaluation.scores import score_trials
+from hyperlocal_spark.evaluation.sources import describe_sources
 from hyperlocal_spark.evaluation.trials import answer_by_lookup, answer_by_robust, lay_out
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.graph.nodes import sight_nodes
 from hyperlocal_spark.graph.paper import build_graph, link_sightings
 from hyperlocal_spark.inference.robust.context import History
+from hyperlocal_spark.inference.robust.trust import Trust, grade_sources
+from hyperlocal_spark.inference.robust.visits import VisitFinder
 from hyperlocal_spark.ingest.profile import funnel
 from hyperlocal_spark.ingest.requests import Requests
 from hyperlocal_spark.runtime.buckets import Rows, concat
@@ -54,8 +57,10 @@ def run_experiments(
     requests: Requests, background: Background, settings: Settings, with_sweeps: bool = False
 ) -> Evaluation:
     atlas, profile, hold_out = background.atlas, requests.profile, HoldOut.of(requests, settings)
+    earlier = background.history.model.trust if background.history else Trust()
     with stage("Hiding some devices' fixes"):
-        questions, unlocated = pose_questions(requests, hold_out, settings)
+        grading = grade_sources(requests, earlier, settings.robust)
+        questions, unlocated = pose_questions(requests, hold_out, VisitFinder.of(requests, grading, settings))
         hidden = hide_fixes(requests, hold_out)
     robust = answer_by_robust(questions, hidden, background.history, atlas, settings)
 
@@ -65,7 +70,9 @@ def run_experiments(
         points = [
             rivals.truths(questions),
             rivals.guess_by_paper(questions, hidden, settings),
-            *rivals.guess_by_rules_of_thumb(questions, hidden, hold_out),
+            *rivals.guess_by_rules_of_thumb(
+                questions, hidden, grade_sources(hidden, earlier, settings.robust).grades, hold_out
+            ),
         ]
         if background.incumbent:
             methods.append(rivals.INCUMBENT)
@@ -80,6 +87,7 @@ def run_experiments(
     min_cell = settings.evaluation.min_cell
     paper = PaperTables(counts, profile, variants, min_cell)
     tables = score_trials(trials, settings) | {"funnel": _funnel(profile.tallies, min_cell)} | paper.core()
+    tables["sources"] = describe_sources(grading.sources, profile, min_cell)
     history_day = background.history.day if background.history else None
     tables |= paper.sweeps() if with_sweeps else {}
     return Evaluation(requests.day, tables, requests.count, unlocated, hold_out.share, history_day)

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from hyperlocal_spark.evaluation.holdout import QUESTIONS, HoldOut
 from hyperlocal_spark.graph.paper import build_graph
-from hyperlocal_spark.inference.robust.fixes import COARSE_M, grade_fixes, grade_sources
+from hyperlocal_spark.inference.robust.fixes import IS_PRECISE, Grades, grade_fixes
 from hyperlocal_spark.inference.wvrn import infer_positions
 from hyperlocal_spark.ingest.requests import REQUESTS, Requests
 from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, from_spark
@@ -31,8 +31,8 @@ def truths(questions: Rows) -> Rows:
 
 
 def ask(questions: Rows, known: Rows, by: str, guess: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]) -> Rows:
-    """Puts the withheld questions to a method, beside what it knows of their column `by`."""
-    asked = questions.map(lambda rows: rows.filter("withheld").drop_nulls(by), ASKED.by(pl.col(by)))
+    """Puts the held-out questions to a method, beside what it knows of their column `by`."""
+    asked = questions.map(lambda rows: rows.filter("held_out").drop_nulls(by), ASKED.by(pl.col(by)))
     return apply(lambda *tables: guess(*tables).drop_nulls("lat"), asked, known.by(pl.col(by)), gives=GUESSES)
 
 
@@ -55,12 +55,11 @@ def guess_by_paper(questions: Rows, hidden: Requests, settings: Settings) -> Row
     return ask(questions, known, "ip_key", guess)
 
 
-def guess_by_rules_of_thumb(questions: Rows, hidden: Requests, hold_out: HoldOut) -> list[Rows]:
+def guess_by_rules_of_thumb(questions: Rows, hidden: Requests, grades: Grades, hold_out: HoldOut) -> list[Rows]:
     """The device's nearest fix in time, and the voters of its prefix. Neither is given false or coarse fixes."""
-    grades = grade_sources(hidden)
 
     def list_fixes(requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        good = grade_fixes(requests.lazy(), grades).filter(pl.col("error_m") <= COARSE_M, pl.col("ms") >= 0).collect()
+        good = grade_fixes(requests.drop_nulls("lat").filter(pl.col("ms") >= 0), grades).filter(IS_PRECISE)
         return good.filter(hold_out.takes_part), _first_fixes(good.drop_nulls("prefix_key"))
 
     of_devices, of_prefixes = hidden.rows.split(

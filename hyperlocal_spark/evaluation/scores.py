@@ -9,6 +9,7 @@ from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import LEVELS
 
 BREAKDOWNS = ("all", "connection", "density", "ssp")
+COARSER = ("tract", "county")
 THRESHOLDS = [step / 20 for step in range(20)]
 IS_ANSWERED = pl.col("geoid").is_not_null()
 OF_ANSWERS = ("precision", "low", "high", "right_tract", "right_county", "median_error_m", "p90_error_m")
@@ -16,8 +17,8 @@ OF_ANSWERS = ("precision", "low", "high", "right_tract", "right_county", "median
 
 def score_trials(trials: pl.DataFrame, settings: Settings) -> dict[str, pl.DataFrame]:
     min_cell, threshold = settings.evaluation.min_cell, settings.robust.min_confidence
-    withheld = trials.filter("withheld")  # A single lapse is so easy that it would flatter every method.
-    given = _at_threshold(withheld, threshold)
+    held_out = trials.filter("held_out")
+    given = _at_threshold(held_out, threshold)
     robust, lookup = (trials.filter(pl.col("method").cast(pl.String) == method) for method in (ROBUST, LOOKUP))
     # The lookup table holds only the answers that passed its own threshold.
     estimates = [estimate(robust, [threshold], min_cell).with_columns(method=pl.lit(ROBUST))]
@@ -29,7 +30,7 @@ def score_trials(trials: pl.DataFrame, settings: Settings) -> dict[str, pl.DataF
         "comparison": comparison,
         "next_day": comparison.filter(method=LOOKUP).drop("method"),
         "precision_coverage": _trade_off(robust, sorted({*THRESHOLDS, threshold}), min_cell),
-        "calibration": _calibration(withheld, min_cell),
+        "calibration": _calibration(held_out, min_cell),
         "areas": _areas(given.filter(IS_ANSWERED, method=ROBUST), min_cell),
     }
 
@@ -58,8 +59,13 @@ def _by_device(trials: pl.DataFrame, *keys: str) -> pl.DataFrame:
         level: pl.col("geoid").str.head(digits) == pl.col("true_geoid").str.head(digits)
         for level, digits in LEVELS.items()
     }
-    marked = trials.lazy().with_columns(**is_within, answered=IS_ANSWERED)
-    sums = pl.sum("answered", *LEVELS, "confidence")
+    # A coarser answer counts here.
+    hits = {
+        f"{level}_hit": pl.col("area_id").str.head(LEVELS[level]) == pl.col("true_geoid").str.head(LEVELS[level])
+        for level in COARSER
+    }
+    marked = trials.lazy().with_columns(**is_within, **hits, answered=IS_ANSWERED)
+    sums = pl.sum("answered", *LEVELS, *hits, "confidence")
     return marked.group_by(*keys, "device").agg(sums, requests=pl.len()).collect()
 
 
@@ -78,6 +84,7 @@ def _compare(trials: pl.DataFrame, breakdown: str, min_cell: int) -> pl.DataFram
             pl.len().alias("devices"),
             percent(answered, requests).alias("coverage"),
             percent(pl.sum("block_group"), requests).alias("hit_rate"),
+            *(percent(pl.sum(f"{level}_hit"), requests).alias(f"{level}_hit_rate") for level in COARSER),
             *_precision(),
             right_tract=percent(pl.sum("tract"), answered),
             right_county=percent(pl.sum("county"), answered),
@@ -91,13 +98,15 @@ def _compare(trials: pl.DataFrame, breakdown: str, min_cell: int) -> pl.DataFram
     shown = shares.join(errors, ["group", "method"]).filter(pl.col("devices") >= min_cell).sort("group", "method")
     return shown.with_columns(
         pl.col("method").cast(pl.String),
-        unless_tiny(pl.col("answering"), min_cell, "coverage", "hit_rate", *OF_ANSWERS),
+        unless_tiny(
+            pl.col("answering"), min_cell, "coverage", "hit_rate", "tract_hit_rate", "county_hit_rate", *OF_ANSWERS
+        ),
     ).select(pl.lit(breakdown).alias("breakdown"), pl.exclude("answering"))
 
 
 def _trade_off(robust: pl.DataFrame, thresholds: list[float], min_cell: int) -> pl.DataFrame:
     """At each threshold, the estimate for unlocated requests beside what was measured on the held-out ones."""
-    held_out = robust.filter("withheld")
+    held_out = robust.filter("held_out")
     measured = []
     for threshold in thresholds:
         answers = held_out.filter(IS_ANSWERED, pl.col("confidence") >= threshold)

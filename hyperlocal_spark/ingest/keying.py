@@ -25,7 +25,7 @@ from hyperlocal_spark.settings.logs import IP_FORMS, UpstreamHash
 
 DAY_MS = 86_400_000
 BASICS = ("ssp", "device", "ip", "ip_form", "cellular", "lat", "lon", "gpp", "opted_out")
-QUALITY = ("geo_type", "accuracy", "lastfix")
+QUALITY = ("id_scope", "geo_type", "accuracy", "lastfix")
 NOT_OF_THE_DAY = tuple(outcome for outcome in Outcome if Outcome.TOO_LONG <= outcome <= Outcome.BEFORE_MIDNIGHT)
 OF_THE_DAY = ~pl.col("outcome").is_in(NOT_OF_THE_DAY)
 

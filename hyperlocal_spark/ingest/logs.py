@@ -171,7 +171,7 @@ def _columns_to_add(keep: Sequence[str]) -> list[str]:
     for name in keep:
         if what := leaking_name([name]):
             raise refusal(name, what)
-        if name.lower() in ("device", "ip_form", "cellular", "opted_out", "outcome"):
+        if name.lower() in ("device", "id_scope", "ip_form", "cellular", "opted_out", "outcome"):
             raise InputError(f"--keep {name} clashes with a working column. Leave it out and join on request_id.")
     return list({name.lower(): name for name in keep if name.lower() not in COLUMNS}.values())
 

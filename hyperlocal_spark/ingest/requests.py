@@ -24,10 +24,12 @@ REQUESTS = {
     **dict.fromkeys(("lat", "lon"), pl.Float64),
     "ssp_id": pl.UInt32,
 }
-QUALITY = {"app_id": pl.Int32, "geo_type": pl.Int8, "accuracy": pl.Float32, "lastfix": pl.Float32}  # For `robust` only.
+# For `robust` only. `id_scope` is 0 for an id that holds everywhere.
+QUALITY = {"app_id": pl.Int32, "id_scope": pl.Int32, "geo_type": pl.Int8, "accuracy": pl.Float32, "lastfix": pl.Float32}
 SLOT_MS = 900_000  # The longest visit: a quarter of an hour, in which most people stay put.
 
 IP, MS = pl.col("ip_key"), pl.col("ms")
+NETWORK = pl.coalesce("prefix_key", "ip_key")
 IS_USABLE = pl.col("outcome").is_in([Outcome.USED, Outcome.BEFORE_MIDNIGHT])
 
 
@@ -49,6 +51,10 @@ class Requests:
     @property
     def count(self) -> int:
         return self.profile.count(pl.col("outcome") == Outcome.USED)
+
+    @property
+    def fixes(self) -> int:
+        return int(self.profile.tallies.filter(outcome=Outcome.USED)["fixes"].sum())
 
 
 def prepare_requests(

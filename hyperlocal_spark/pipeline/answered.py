@@ -1,6 +1,5 @@
 """What users will get of a run: a sample of each SSP's requests, answered as `enrich` will answer them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -8,30 +7,34 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.geography.atlas import Atlas
-from hyperlocal_spark.inference.robust.probes import draw
+from hyperlocal_spark.inference.robust.draws import draw
+from hyperlocal_spark.inference.robust.flow import Located
 from hyperlocal_spark.ingest.keying import ssp_id
 from hyperlocal_spark.ingest.requests import IP, MS, Requests
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.serving.answers import AREA, NodeNamer
-from hyperlocal_spark.serving.day_answers import Judged, answer_day, pose
+from hyperlocal_spark.serving.day_answers import Judged, OwnFixes, answer_day, pose
+from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import IP_EVIDENCE, LOCATIONS, Table
 
 SAMPLE_OF_SSP = 5000  # A share is then known to within a point or two.
 SAMPLE_OF_ALL = 200_000  # Its keys are broadcast, and one worker answers it.
 
 
-def count_answers(requests: Requests, tables: Mapping[Table, DataFrame], atlas: Atlas, method: str) -> pl.DataFrame:
+def count_answers(requests: Requests, located: Located, atlas: Atlas, settings: Settings) -> pl.DataFrame:
     """For each `ssp`: the usable requests `sampled`, those placed `by_fix`, and those given an area otherwise."""
-    is_sampled, name_nodes = _is_sampled(requests), NodeNamer(method, requests.day, requests.key)
+    is_sampled, name_nodes = _is_sampled(requests), NodeNamer(settings.inference.method, requests.day, requests.key)
+    tables = located.tables
+    own_fixes = OwnFixes(located.model, settings.robust.min_confidence) if located.model else None
     sampled = replace(requests.rows.map(lambda rows: rows.filter(MS >= 0, is_sampled)), buckets=1)
-    posed = pose(sampled, pl.lit(True), name_nodes, {"ssp_id": pl.UInt32}).stored()
+    posed = pose(sampled, pl.lit(True), name_nodes, {"ssp_id": pl.UInt32}, own_fixes).stored()
     keys = posed.to_spark().select(F.explode(F.array("ip_key", "node_id")))
 
     def asked_about(table: Table, key: str) -> DataFrame:
         return tables[table].join(F.broadcast(keys.toDF(key)), key, "semi")
 
     evidence = asked_about(IP_EVIDENCE, "ip_key") if IP_EVIDENCE in tables else None
-    judged = Judged(asked_about(LOCATIONS, "node_id"), evidence, atlas)
+    judged = Judged(asked_about(LOCATIONS, "node_id"), evidence, atlas, own_fixes)
     answers = answer_day(posed, judged, requests.profile.crowded_addresses).collect()
     by_fix, placed = pl.col("by_fix"), AREA.is_not_null()
     by_ssp = answers.group_by(ssp=requests.profile.ssp_name())

@@ -12,12 +12,14 @@ from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.identity.keys import Key
+from hyperlocal_spark.inference.robust.model import Model
 from hyperlocal_spark.ingest.device_days import DeviceDays, read_device_days
 from hyperlocal_spark.ingest.formats.leaks import leaking, refusal
 from hyperlocal_spark.ingest.formats.tables import named
 from hyperlocal_spark.ingest.keying import NOT_OF_THE_DAY, OF_THE_DAY, Keying, columns_to_key
 from hyperlocal_spark.ingest.logs import LogFiles, find_logs
 from hyperlocal_spark.ingest.profile import Profile, mark_truncated
+from hyperlocal_spark.ingest.requests import QUALITY
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.pipeline.requests import make_keying, working_on
 from hyperlocal_spark.pipeline.sensitive import add_places
@@ -25,7 +27,7 @@ from hyperlocal_spark.pipeline.whole_day import read_whole_day, with_neighbours
 from hyperlocal_spark.runtime.buckets import Rows, Shape
 from hyperlocal_spark.runtime.progress import log, stage
 from hyperlocal_spark.serving.answers import AREA, GEOID, NodeNamer, answer_from_lookup
-from hyperlocal_spark.serving.day_answers import Judged, answer_day, pose
+from hyperlocal_spark.serving.day_answers import Judged, OwnFixes, answer_day, pose
 from hyperlocal_spark.serving.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.geography import Geography
@@ -78,7 +80,9 @@ def enrich_day(
         judged = _judged(spark, warehouse, record)
         read = _read(logs, day, keying, kept, columns, with_quality=record.method == "robust")
         _require_logs_of_run(read.profile, record, key)
-        questions = pose(_as_judged(read, record, kept), USABLE, NodeNamer(record.method, day, key), columns)
+        questions = pose(
+            _as_judged(read, record, kept), USABLE, NodeNamer(record.method, day, key), columns, judged.own_fixes
+        )
         answers = answer_day(questions, judged, read.profile.crowded_addresses)
     always, extra = carried.fields[: len(ALWAYS_KEPT)], carried.fields[len(ALWAYS_KEPT) :]
     schema = StructType([*always, *ADDED, *(StructField(kept[each.name], each.dataType) for each in extra)])
@@ -128,7 +132,11 @@ def _judged(spark: SparkSession, warehouse: Warehouse, record: DayRecord) -> Jud
             f"The evidence of {record.day} is pruned, and with it the record of which fixes were good. "
             "Use a newer day, or run it again with --no-prune; retention.evidence_days says how long evidence is kept."
         )
-    return Judged(locations, evidence, Atlas(warehouse.block_groups(spark), Geography(**record.settings["geography"])))
+    atlas = Atlas(warehouse.block_groups(spark), Geography(**record.settings["geography"]))
+    if evidence is None:
+        return Judged(locations, None, atlas, None)
+    own_fixes = OwnFixes(Model.from_json(record.details["model"]), record.settings["robust"]["min_confidence"])
+    return Judged(locations, evidence, atlas, own_fixes)
 
 
 def _renamed(kept: Mapping[str, str]) -> list[Column]:
@@ -145,7 +153,7 @@ def _read(
     def read_files(files: LogFiles) -> DeviceDays:
         screened = files.read(list(kept.values()))
         columns = screened.select(*columns_to_key(day, with_quality), "request_id", "ts", *_renamed(kept))
-        wanted = {**carried, "app_id": pl.Int32} if with_quality else carried
+        wanted = {**carried, **QUALITY} if with_quality else carried
         return read_device_days(columns, day, keying, files.settings, files.estimated_rows, OF_THE_DAY, wanted)
 
     read = read_whole_day(logs, read_files)

@@ -18,9 +18,9 @@ from hyperlocal_spark.geography.sensitive import index_places
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference import paper
 from hyperlocal_spark.inference.robust import flow
-from hyperlocal_spark.inference.robust.confidence import Model
 from hyperlocal_spark.inference.robust.context import History
 from hyperlocal_spark.inference.robust.flow import Located
+from hyperlocal_spark.inference.robust.model import Model
 from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
 from hyperlocal_spark.ingest.ip_databases.ip_tables import read_content
 from hyperlocal_spark.ingest.keying import Keying
@@ -108,7 +108,7 @@ def locate(requests: Requests, history: History | None, atlas: Atlas, settings: 
     """By the settings' method."""
     if settings.inference.method == "robust":
         return flow.locate_day(requests, history, atlas, settings)
-    return Located(paper.locate_day(requests, atlas.block_groups, settings), model=None)
+    return Located(paper.locate_day(requests, atlas.block_groups, settings))
 
 
 def require_overlap(profile: Profile, block_groups: pa.Table) -> None:

@@ -111,7 +111,7 @@ def _run_day(
         atlas = Atlas(warehouse.block_groups(spark), settings.geography)
         located = locate(requests, history, atlas, settings)
         with stage("Counting the answers"):
-            answers = count_answers(requests, located.tables, atlas, settings.inference.method)
+            answers = count_answers(requests, located, atlas, settings)
         counts = funnel(requests.profile.tallies, needs_device_id=not robust)
         outcomes = counts.group_by("outcome").agg(pl.sum("requests")).sort("requests", "outcome", descending=True)
         result = DayResult(

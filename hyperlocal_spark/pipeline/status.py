@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 from hyperlocal_spark.warehouse import DayRecord, Status, Warehouse
@@ -34,10 +35,11 @@ def describe_days(warehouse: Warehouse, records: Sequence[DayRecord]) -> str:
 
 def describe_run(record: DayRecord) -> str:
     """All that is recorded of one run."""
+    details = {name: value for name, value in record.details.items() if name != "model"}  # Thousands of numbers.
     return _aligned(
         [
             (name, json.dumps(value) if isinstance(value, dict | list) else str(value))
-            for name, value in record.describe().items()
+            for name, value in replace(record, details=details).describe().items()
         ]
     )
 

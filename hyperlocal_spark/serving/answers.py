@@ -9,7 +9,8 @@ from pyspark.sql import DataFrame
 
 from hyperlocal_spark.graph.nodes import mobile_node_ids
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.inference.robust.visits import visit_code, visit_ids
+from hyperlocal_spark.inference.robust.readings import visit_code
+from hyperlocal_spark.inference.robust.visits import visit_ids
 from hyperlocal_spark.ingest.crowds import Crowds
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.ingest.profile import Profile

@@ -6,17 +6,33 @@ from functools import partial
 from typing import Any
 
 import polars as pl
+from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark.geography.atlas import Atlas
+from hyperlocal_spark.inference.robust.fixes import source_of_fix
+from hyperlocal_spark.inference.robust.model import Model
 from hyperlocal_spark.ingest.crowds import Crowds
 from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, from_spark
+from hyperlocal_spark.runtime.caching import broadcast
 from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.serving.answers import ANSWER, IP, NODE, SHARD, NodeNamer, answer_from_locations, group_locations
 
-OWN_FIX_CONFIDENCE = 0.95  # Nominal: nothing in the logs is truer than a good fix, to calibrate it against.
 POSED = {"ip_key": pl.Int64, "node_id": pl.Int64, "lat": pl.Float64, "lon": pl.Float64}
 GOOD_FIXES = Shape(dict.fromkeys(("ip_key", "good_fixes", "shard"), pl.Int64), key=IP + SHARD)
+
+
+@dataclass(frozen=True)
+class OwnFixes:
+    """What `robust` makes of a request's own fix. The paper's methods believe every one, and give no confidence."""
+
+    model: Model
+    min_confidence: float
+
+    @property
+    def may_be_believed(self) -> pl.Expr:
+        believed = self.model.trust.believed
+        return pl.lit(True) if believed is None else source_of_fix().is_in(believed)
 
 
 @dataclass(frozen=True)
@@ -24,15 +40,21 @@ class Judged:
     """What a run made of its day."""
 
     locations: DataFrame
-    evidence: DataFrame | None  # The paper's methods leave none, and believe every fix.
+    evidence: DataFrame | None
     atlas: Atlas
+    own_fixes: OwnFixes | None
 
 
-def pose(requests: Rows, usable: pl.Expr, name_nodes: NodeNamer, carried: Mapping[str, Any]) -> Rows:
+def pose(
+    requests: Rows, usable: pl.Expr, name_nodes: NodeNamer, carried: Mapping[str, Any], own: OwnFixes | None
+) -> Rows:
     """The `carried` columns, and what it takes to answer. A row that is not `usable` gets nothing to match by."""
     # The paper's methods know nothing of a request with no device id.
     in_graph = usable if name_nodes.method == "robust" else usable & pl.col("device").is_not_null()
-    keys, fix = pl.when(in_graph).then(pl.col("ip_key", "node_id")), pl.when(usable).then(pl.col("lat", "lon"))
+    keys, fix = (
+        pl.when(in_graph).then(pl.col("ip_key", "node_id")),
+        pl.when(usable & own.may_be_believed if own else usable).then(pl.col("lat", "lon")),
+    )
     shape = Shape({**carried, **POSED})
     return requests.map(lambda rows: rows.with_columns(name_nodes(rows)).with_columns(keys, fix), shape)
 
@@ -43,20 +65,27 @@ def answer_day(posed: Rows, judged: Judged, crowded: Crowds) -> Rows:
         judged.atlas.assign(posed.by(crowded.spread(IP, NODE))),
         group_locations(judged.locations, crowded, posed.buckets),
     ]
-    if judged.evidence is not None:
+    rated = None
+    if judged.evidence is not None and (own := judged.own_fixes):
+        rated = broadcast(posed.spark, own.model.rate_own_fixes(judged.atlas.areas(), own.min_confidence))
         good_fixes = judged.evidence.where("good_fixes > 0").select("ip_key", "good_fixes")
         inputs.append(from_spark(good_fixes, GOOD_FIXES, posed.buckets, partial(crowded.copy, key=IP)))
-    return apply(partial(_answer, crowded), *inputs, gives=posed.shape.adding(**ANSWER, by_fix=pl.Boolean))
+    return apply(partial(_answer, crowded, rated), *inputs, gives=posed.shape.adding(**ANSWER, by_fix=pl.Boolean))
 
 
 def _answer(
-    crowded: Crowds, questions: pl.DataFrame, locations: pl.DataFrame, good_fixes: pl.DataFrame | None = None
+    crowded: Crowds,
+    rated: Broadcast[pl.DataFrame] | None,
+    questions: pl.DataFrame,
+    locations: pl.DataFrame,
+    good_fixes: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
     """A believed fix is the answer, even if it lies in no block group."""
     rows = answer_from_locations(questions, locations)
     by_fix = rows["lat"].is_not_null() if good_fixes is None else _believed(rows, good_fixes, crowded)
-    confidence = None if good_fixes is None else OWN_FIX_CONFIDENCE
-    own = {"area_id": rows["geoid"], "source": "fix", "confidence": confidence, "radius_m": None}
+    own = {"area_id": rows["geoid"], "source": "fix", "confidence": None, "radius_m": None}
+    if rated:
+        own |= rated.value.gather(positions_in(rated.value["block_group"], rows["geoid"])).to_dict()
     answers = (pl.when(by_fix).then(pl.lit(own[name])).otherwise(name).alias(name) for name in ANSWER)
     return rows.with_columns(*answers, by_fix=by_fix)
 

@@ -19,7 +19,7 @@ CONSENT_FLAGS = ("lmt", "dnt", "coppa", "gdpr", "gpc", "non_personalized")
 CONSENT_FIELDS = (*CONSENT_FLAGS, "atts", "allow_user_data_collection", "us_privacy", "gpp", "gpp_sid")
 INVERTED = "!"  # Before the name of a column that is set to allow, and not to refuse.
 FIELDS = (
-    *("request_id", "ts", "ssp", "app", "nuid", "user_id", "ip", "connection_type"),
+    *("request_id", "ts", "ssp", "app", "nuid", "ifa_type", "user_id", "ip", "connection_type"),
     *("lat", "lon", "geo_type", "accuracy", "lastfix", "country", "test"),
     *CONSENT_FIELDS,
 )

@@ -23,7 +23,7 @@ class Inference(Section):
 
 
 class Robust(Section):
-    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.45  # About even odds; most answers are far surer.
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.52  # Better than even odds; most answers are far surer.
     min_lookup_confidence: Annotated[float, Field(ge=0, le=1)] = 0.6  # A bidder has no device's day to correct it.
     agreement_m: PositiveFloat = 150  # Fixes this close, beyond their own errors, are of one place.
     half_life_days: PositiveFloat = 14  # Most home IPs last for weeks.

@@ -11,7 +11,11 @@ from hyperlocal_spark.geography.earth import METRES_PER_DEGREE
 from hyperlocal_spark.simulation.people import VPN_EXITS, Floats, Ints, People, public_place_near
 
 SSPS = ("alder", "birch", "cedar", "dogwood", "elm")
-TRUNCATES, GEOCODES = SSPS.index("dogwood"), SSPS.index("elm")
+TRUNCATES = SSPS.index("dogwood")
+# All but alder fill a missing location in from the IP. Birch says so, dogwood does not, and the others call it GPS.
+FILLED_LABELS = np.array([-1, 2, 1, 0, 1])
+JITTERS, JITTER_M = SSPS.index("elm"), 400
+DISTRICT = 240  # Places that an IP database gives one point.
 APPS = 40
 SESSIONS_PER_PERSON, REQUESTS_PER_SESSION = 4.8, 4
 REQUESTS_PER_FILE = 1_000_000
@@ -62,7 +66,7 @@ def _plan_day(people: People, day: date, rng: np.random.Generator) -> tuple[Ints
 def _requests(users: Ints, starts: Floats, rng: np.random.Generator) -> tuple[Ints, Ints, Floats]:
     """The person, app and time of each request. Everyone has a handful of apps."""
     session = np.repeat(np.arange(len(users)), rng.geometric(1 / REQUESTS_PER_SESSION, len(users)))
-    elapsed = np.cumsum(2 + rng.exponential(150, len(session)))
+    elapsed = np.cumsum(2 + rng.exponential(60, len(session)))
     second = (starts[session] + elapsed - elapsed[np.searchsorted(session, session)]) % DAY
     apps = (_chance(users, rng.integers(0, 5, len(users))) * APPS).astype(np.int64)
     return users[session], apps[session], second
@@ -126,20 +130,25 @@ def _log(
 def _fixes(
     people: People, person: Ints, app: Ints, ssp: Ints, address: Ints, position: Floats, rng: np.random.Generator
 ) -> dict[str, pa.Array]:
-    allowed = (_chance(person, 8) < 0.8) & (_chance(person, app, 9) < 0.55)
+    """Few requests have a true fix, and some of those are rounded or cached."""
+    allowed = (_chance(person, 8) < 0.6) & (_chance(person, app, 9) < 0.4)
     rounded, stale = app % 13 == 5, (app % 11 == 7) & (rng.random(len(app)) < 0.5)
-    geocoded = ~allowed & (ssp == GEOCODES) & (address < len(people.places))
+    filled = ~allowed & (FILLED_LABELS[ssp] >= 0) & (_chance(app, 10) < 0.9)
     accuracy = rng.integers(5, 30, len(app))
-    fix = position + rng.normal(0, 0.6, position.shape) * accuracy[:, None] / METRES_PER_DEGREE
+    fix = position + rng.standard_t(4, position.shape) * 0.5 * accuracy[:, None] / METRES_PER_DEGREE
     fix[stale] = people.places[people.home[person[stale]]]  # Cached that morning.
     fix[rounded] = fix[rounded].round(2)
-    fix[geocoded] = people.places[address[geocoded] // 240 * 240].round(3)  # One point for a whole district.
-    age = np.where(stale, 4 * HOUR, accuracy)
-    terse = ~allowed | (ssp % 2 == 0)  # Some SSPs never describe a fix.
+    # A carrier's and a VPN's addresses get the point of some district too.
+    seat = np.where(address < len(people.places), address, address // 128 * 7919 % len(people.places))
+    fix[filled] = people.places[seat[filled] // DISTRICT * DISTRICT].round(4) + 0.002
+    jittered = filled & (ssp == JITTERS)
+    fix[jittered] += rng.normal(0, JITTER_M / METRES_PER_DEGREE, (jittered.sum(), 2))
+    label = np.where(allowed, 1, FILLED_LABELS[ssp] * filled)
+    terse = ~allowed | (app % 3 == 0)  # Some apps never describe a fix.
     return {
-        "lat": pa.array(fix[:, 1].round(6), mask=~(allowed | geocoded)),
-        "lon": pa.array(fix[:, 0].round(6), mask=~(allowed | geocoded)),
-        "geo_type": pa.array(np.ones(len(app), np.int32), mask=terse),
+        "lat": pa.array(fix[:, 1].round(6), mask=~(allowed | filled)),
+        "lon": pa.array(fix[:, 0].round(6), mask=~(allowed | filled)),
+        "geo_type": pa.array(label, pa.int32(), mask=label == 0),
         "accuracy": pa.array(accuracy, pa.int32(), mask=terse),
-        "lastfix": pa.array(age, pa.int32(), mask=terse),
+        "lastfix": pa.array(np.where(stale, 4 * HOUR, accuracy), pa.int32(), mask=terse),
     }

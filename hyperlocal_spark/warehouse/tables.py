@@ -56,7 +56,7 @@ IP_EVIDENCE = Table(
         "lon": DOUBLE,
         "error_m": DOUBLE,
         "weight": DOUBLE,
-        "observed": BOOLEAN,
+        "observed": BOOLEAN,  # False only for the inferences that the first release kept.
         "days_seen": pa.int32(),
         "last_seen": DATE,
         "reason": STRING,  # For the kind.

@@ -20,7 +20,16 @@ from hyperlocal_spark.pipeline.demo import DAYS
 
 DAY = DAYS[-1]
 HOSTILE = {"alder": "<script>alert(1)</script>", "birch": "=1+1"}
-METHODS = {"robust", "lookup", "paper-min-iat", "paper-num-moves", "nearest-fix", "prefix-majority", "incumbent"}
+METHODS = {
+    "robust",
+    "lookup",
+    "paper-min-iat",
+    "paper-num-moves",
+    "nearest-fix",
+    "prefix-majority",
+    "incumbent",
+    "robust-else-incumbent",
+}
 
 
 def evaluate(logs, folder, warehouse, demo, *options):
@@ -89,9 +98,7 @@ def test_held_out_fixes_reach_no_method(full, demo, geoip, hyperlocal, tmp_path)
     assert (both["true_geoid"] != both["true_geoid_again"]).mean() > 0.8
     answers = ["geoid", "confidence", "source"]
     assert_frame_equal(both[answers], both.select(**{name: f"{name}_again" for name in answers}), check_exact=True)
-    assert {path.stem for path in again.out.glob("*.csv")} == {
-        name for name in TABLES if not re.match("figure|table[456]", name)
-    }
+    assert {path.stem for path in again.out.glob("*.csv")} == {name for name in TABLES if name not in SWEEPS}
 
 
 def test_table_3_is_what_a_plain_leave_one_out_finds(full, demo):
@@ -156,11 +163,14 @@ def test_every_method_is_asked_the_same_requests(full):
     assert overall["requests"].n_unique() == 1
     hit_rates = dict(overall.select("method", "hit_rate").rows())
     assert min(hit_rates.values()) > 0
-    assert max(hit_rates, key=hit_rates.get) == "robust"
+    assert sorted(hit_rates, key=hit_rates.get)[-2:] == ["robust", "robust-else-incumbent"]
 
 
 def test_the_estimate_is_near_the_truth(demo):
-    logs = pl.read_parquet(demo / "town" / "logs" / str(DAY)).filter(pl.col("lat").is_null(), lmt=0, us_privacy="1YNN")
+    logs = pl.read_parquet(demo / "town" / "logs" / str(DAY)).filter(lmt=0, us_privacy="1YNN")
+    beside = logs.join(pl.read_parquet(demo / "town" / "truth" / f"{DAY}.parquet"), "request_id")
+    is_true = pl.all_horizontal((pl.col(axis) - pl.col(f"{axis}_right")).abs() < 0.001 for axis in ("lat", "lon"))
+    logs = beside.remove(is_true)
     answers = pl.read_parquet(demo / "enriched" / "*.parquet").join(logs, "request_id", "semi").drop_nulls("geoid")
     areas = pl.read_parquet(demo / "town" / "boundaries.parquet")
     rows = answers.join(pl.read_parquet(demo / "town" / "truth" / f"{DAY}.parquet"), "request_id")
@@ -168,7 +178,18 @@ def test_the_estimate_is_near_the_truth(demo):
     right = shapely.intersects_xy([shapes[geoid] for geoid in rows["geoid"]], rows.select("lon", "lat").to_numpy())
     estimate = pl.read_csv(demo / "evaluation" / "estimate.csv").row(0, named=True)
     assert estimate["precision"] == pytest.approx(100 * right.mean(), abs=5)
+    assert estimate["low"] < 100 * right.mean() < estimate["high"]
     assert estimate["coverage"] == pytest.approx(100 * len(answers) / len(logs), abs=5)
+
+
+def test_each_source_is_shown_with_its_trust_and_the_reason(demo):
+    sources = pl.read_csv(demo / "evaluation" / "sources.csv").filter(pl.col("fixes") > 1000)
+    assert set(sources.filter(ssp="alder", source="labelled GPS, with accuracy, with age")["trust"]) == {"trusted"}
+    jittered = sources.filter(ssp="elm", source="labelled GPS").row(0, named=True)
+    assert (jittered["trust"], jittered["reason"] in (demo / "evaluation" / "report.html").read_text()) == (
+        "false",
+        True,
+    )
 
 
 def test_a_few_requests_with_no_fix_get_a_report_that_says_so(demo, tmp_path):

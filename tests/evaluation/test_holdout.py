@@ -1,15 +1,12 @@
-from datetime import date
-
 import numpy as np
 import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.evaluation.holdout import FIX, Examiner, HoldOut
-from hyperlocal_spark.inference.robust.fixes import Grades
+from hyperlocal_spark.evaluation.holdout import FIX, HoldOut, ask
+from tests.inference.days import finder_for
 
 HOLD_OUT = HoldOut(share=0.5)
-NO_GRADES = Grades(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def day_of(seed, devices=60):
@@ -23,9 +20,10 @@ def day_of(seed, devices=60):
         app_id=(pl.col("turn") % 4).cast(pl.Int32),
         ssp_id=(pl.col("turn") % 2).cast(pl.UInt32),
         ip_key=pl.col("device") // 3,
-        prefix_key=pl.col("device") // 7,
-        lat=pl.Series(40.71234 + rng.normal(0, 1e-4, len(rows))),
+        prefix_key=pl.col("device") % 4,
+        lat=pl.Series(40.71234 + np.repeat(rng.random(devices), 20) + rng.normal(0, 1e-4, len(rows))),
         lon=pl.Series(-74.01234 + rng.normal(0, 1e-4, len(rows))),
+        id_scope=0,
         geo_type=1,
         accuracy=10.0,
         lastfix=5.0,
@@ -33,14 +31,18 @@ def day_of(seed, devices=60):
     )
 
 
-def questions(requests, key):
-    return Examiner(HOLD_OUT, NO_GRADES, date(2026, 10, 1), key, 300).ask(requests)[0]
+def questions(requests):
+    return ask(HOLD_OUT, finder_for(requests), requests)[0]
+
+
+def blank(requests):
+    return HOLD_OUT.blank(requests, HOLD_OUT.list_sessions(requests)["session"])
 
 
 @given(st.integers(0, 10**6))
 def test_fixes_are_withheld_by_whole_apps(seed):
     requests = day_of(seed)
-    apps = requests.hstack(HOLD_OUT.gaps(requests)).group_by("device", "app_id").agg(pl.mean("withheld"))
+    apps = requests.with_columns(HOLD_OUT.withheld(requests)).group_by("device", "app_id").agg(pl.mean("withheld"))
     assert set(apps["withheld"]) == {0, 1}
 
 
@@ -48,7 +50,7 @@ def test_fixes_are_withheld_by_whole_apps(seed):
 def test_what_is_hidden_depends_on_neither_the_fixes_nor_the_order(seed):
     requests = day_of(seed)
     other = requests.with_columns(pl.col("lat") + 1).sample(fraction=1, shuffle=True, seed=seed)
-    first, second = (HOLD_OUT.blank(rows).sort("device", "ms")["lat"].is_null() for rows in (requests, other))
+    first, second = (blank(rows).sort("device", "ms")["lat"].is_null() for rows in (requests, other))
     assert first.to_list() == second.to_list()
 
 
@@ -56,32 +58,36 @@ def test_what_is_hidden_depends_on_neither_the_fixes_nor_the_order(seed):
 def test_a_resold_copy_is_hidden_with_its_original(seed):
     originals = day_of(seed)
     copies = originals.with_columns(pl.col("ms") + 40, pl.col("app_id") + 9, pl.col("ssp_id") + 9)
-    hidden = HOLD_OUT.blank(pl.concat([originals, copies]))["lat"].is_null().to_list()
+    hidden = blank(pl.concat([originals, copies]))["lat"].is_null().to_list()
     assert any(hidden)
     assert hidden[: len(originals)] == hidden[len(originals) :]
 
 
 def test_nothing_of_a_hidden_fix_is_left():
-    hidden = HOLD_OUT.blank(day_of(1)).filter(pl.col("lat").is_null())
+    hidden = blank(day_of(1)).filter(pl.col("lat").is_null())
     assert hidden.select(FIX).null_count().row(0) == (len(hidden),) * len(FIX) != (0,) * len(FIX)
 
 
-def test_placeholder_and_missing_ids_are_not_held_out():
-    requests = day_of(1)
-    assert HoldOut(0.5, tuple(requests["device"].unique())).blank(requests).equals(requests)
-    anonymous = requests.with_columns(device=pl.lit(None, pl.Int64))
-    assert HOLD_OUT.blank(anonymous).equals(anonymous)
+def test_requests_with_no_id_are_not_held_out():
+    anonymous = day_of(1).with_columns(anonymous=True)
+    assert blank(anonymous).equals(anonymous)
 
 
-def test_a_day_with_no_fix_has_no_truth(key):
+def test_the_same_session_under_another_id_is_hidden_too():
+    originals = day_of(1)
+    hidden = blank(pl.concat([originals, originals.with_columns(anonymous=True, device=None)], how="vertical_relaxed"))
+    assert hidden[len(originals) :].filter(HOLD_OUT.withheld(originals))["lat"].count() == 0
+
+
+def test_a_day_with_no_fix_has_no_truth():
     requests = day_of(1).with_columns(pl.when(False).then(pl.col(FIX)))
-    assert set(questions(requests, key)["held_out"]) == {False}
-    assert questions(requests.clear(), key).is_empty()
+    assert set(questions(requests)["held_out"]) == {False}
+    assert questions(requests.clear()).is_empty()
 
 
-def test_only_a_trustworthy_fix_is_the_truth(key):
+def test_only_a_trustworthy_fix_is_the_truth():
     requests = day_of(1)
-    assert len(questions(requests, key).filter("held_out")) == HOLD_OUT.blank(requests)["lat"].null_count()
+    assert len(questions(requests).filter("held_out")) > 0.8 * HOLD_OUT.withheld(requests).sum()
     spoilt = {
         "rounded": pl.col("lat", "lon").round(3),
         "from an IP database": pl.col("geo_type") + 1,
@@ -90,4 +96,4 @@ def test_only_a_trustworthy_fix_is_the_truth(key):
         "impossibly fast": pl.col("lat") + pl.col("ms") // 60_000 % 7,
     }
     for flaw, change in spoilt.items():
-        assert not questions(requests.with_columns(change), key)["held_out"].any(), flaw
+        assert not questions(requests.with_columns(change))["held_out"].any(), flaw

@@ -23,10 +23,10 @@ TALLIES = pl.DataFrame({"ssp": "a", "outcome": 0, "has_id": True, "requests": 3,
 
 def trials(*groups):
     """Each group is (devices, changes to a right, held-out answer); a device sends one request."""
-    usual = {"held_out": True, "lapse": False, "geoid": HERE, "confidence": 0.95, "source": "observed", "ssp": "a"}
+    usual = {"held_out": True, "geoid": HERE, "confidence": 0.95, "source": "observed", "ssp": "a"}
     rows = pl.DataFrame([usual | changes for count, changes in groups for _ in range(count)])
     return rows.with_row_index("device").with_columns(
-        withheld=pl.col("held_out") & ~pl.col("lapse"),
+        area_id="geoid",
         true_geoid=pl.when("held_out").then(pl.lit(HERE)),
         method=pl.lit("robust", pl.Enum(["robust"])),
         connection=pl.lit("fixed"),
@@ -60,21 +60,22 @@ def test_a_chatty_device_does_not_narrow_the_interval():
 
 
 def test_the_estimate_follows_the_mix_of_the_unlocated_requests():
-    hard = {"source": "inferred", "confidence": 0.55}
-    held_out = (900, {}), (50, hard), (50, hard | {"geoid": NEXT_DOOR})
-    unlocated = (20, {"held_out": False}), (80, hard | {"held_out": False}), (100, {"held_out": False, "geoid": None})
-    found = estimate(trials(*held_out, *unlocated), [0.5, 0.9], min_cell=10)
-    assert found.select("coverage", "precision").rows() == [(50, 60), (10, 100)]
+    unlocated = (20, {"held_out": False}), (80, {"held_out": False, "confidence": 0.55})
+    found = estimate(trials((900, {}), *unlocated, (100, {"held_out": False, "geoid": None})), [0.5, 0.9], min_cell=10)
+    assert found.select("coverage", "precision").rows() == [(50, 63), (10, 95)]
 
 
-def test_a_kind_of_answer_that_was_never_held_out_takes_its_bands_precision():
-    held_out = (100, {}), (30, {"confidence": 0.55}), (10, {"confidence": 0.55, "geoid": NEXT_DOOR})
-    found = estimate(trials(*held_out, (50, {"held_out": False, "source": "prefix", "confidence": 0.52})), [0.5], 10)
-    assert found["precision"].item() == 75
+def test_the_range_reaches_down_to_what_the_test_found():
+    found = estimate(trials((600, {}), (400, {"geoid": NEXT_DOOR}), (50, {"held_out": False})), [0.5], 10)
+    assert found["low"].item() < 60
 
 
-def test_the_comparison_applies_the_threshold_and_leaves_lapses_out():
-    rows = trials((30, {}), (10, {"geoid": NEXT_DOOR}), (60, {"confidence": 0.3}), (500, {"lapse": True}))
+def test_with_few_trusted_fixes_there_is_no_estimate():
+    assert estimate(trials((20, {}), (5000, {"held_out": False})), [0.5], 10)["precision"].item() is None
+
+
+def test_the_comparison_applies_the_threshold():
+    rows = trials((30, {}), (10, {"geoid": NEXT_DOOR}), (60, {"confidence": 0.3}))
     overall = score_trials(rows, Settings())["comparison"].row(0, named=True)
     figures = [overall[name] for name in ("requests", "coverage", "hit_rate", "precision", "right_tract")]
     assert figures == [100, 40, 30, 75, 100]
@@ -129,6 +130,7 @@ def test_table_3_keeps_its_rows_when_a_cell_is_tiny():
 def test_a_day_too_small_to_judge_gets_a_report_that_says_so(rows):
     tables = score_trials(rows, Settings()) | paper_tables().core() | paper_tables().sweeps()
     tables["funnel"] = pl.DataFrame({"ssp": "a", "outcome": "used", "requests": 30})
+    tables["sources"] = pl.DataFrame(schema={"trust": pl.String, "fixes": pl.Int64})
     centroids = pl.DataFrame({"geoid": HERE, "lat": 40.7, "lon": -74.0, "area_m2": 1e5})
     page = render_page(
         Evaluation(pl.select(pl.date(2026, 10, 1)).item(), tables, 30, 3, 0.2, None), centroids, Settings()

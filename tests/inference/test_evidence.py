@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
 from hyperlocal_spark.inference.robust.ballots import Kind
@@ -70,3 +71,19 @@ def test_addresses_that_were_never_placed_weaken_their_prefix():
         prefix_ballots(evidence_after(*day), DAY, Robust())["strength"].item() for day in ([placed], [placed, unplaced])
     )
     assert among < 0.5 < alone
+
+
+def test_one_device_that_visits_sixty_homes_takes_none_of_them():
+    places = {f"home {n}": inside(n // 8, n % 8) for n in range(60)}
+    history = evidence_after(*(seen(f"owner of {ip}", ip, 0, at) for ip, at in places.items()))
+    tour = (seen("visitor", ip, 20 * n, inside(9, 9)) for n, ip in enumerate(places))
+    ballots = address_ballots(
+        evidence_after(*tour, history=history, day=DAY + timedelta(1)), DAY + timedelta(1), Robust()
+    )
+    kept = dict(ballots.filter(pl.col("strength") > 0.9).select("id", "lat").rows())
+    assert kept == pytest.approx({number(ip): at[0] for ip, at in places.items()})
+
+
+def test_a_home_on_a_carriers_network_is_fixed_if_it_says_wifi():
+    phones = (seen(f"d{n}", n, 0, prefix="pool", cellular=True) for n in range(9))
+    assert about("ip", evidence_after(seen("a", "ip", 0, prefix="pool", cellular=False), *phones))["kind"] == Kind.FIXED

@@ -2,9 +2,9 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hyperlocal_spark.inference.robust.confidence import Model
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.links import link_visits
+from hyperlocal_spark.inference.robust.model import Model
 from hyperlocal_spark.inference.robust.study import STUDY, Study, study
 from hyperlocal_spark.settings import Settings
 from tests.bids import DAY, inside

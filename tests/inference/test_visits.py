@@ -16,15 +16,28 @@ def flaws(visits):
 
 
 def test_a_phone_at_rest_repeats_a_true_fix():
-    assert flaws(visits_of(seen("a", "home", 0, HOME), seen("a", "home", 600, HOME))) == [None, None]
+    assert flaws(visits_of(seen("a", "home", 0, HOME), seen("a", "home", 600, HOME, noise=0))) == [None, None]
 
 
-def test_a_fix_that_an_app_carries_to_another_network_is_stale():
-    assert flaws(visits_of(seen("a", "home", 0, HOME), seen("a", "work", 600, HOME))) == [None, Flaw.STALE]
+def test_a_fix_that_an_app_carries_to_another_network_is_no_evidence_there():
+    evidence = evidence_after(seen("a", "home", 0, HOME, noise=0), seen("a", "work", 600, HOME, noise=0))
+    assert evidence.drop_nulls("lat")["ip_key"].to_list() == [number("home")]
 
 
 def test_a_rounded_fix_is_coarse_even_after_a_trip_through_32_bits():
-    assert flaws(visits_of(seen("a", "home", 0, (40.7400016784668, -73.98999786376953)))) == [Flaw.COARSE]
+    assert flaws(visits_of(seen("a", "home", 0, (40.7400016784668, -73.98999786376953), noise=0))) == [Flaw.COARSE]
+
+
+def test_the_fix_of_an_unproven_source_is_evidence_but_no_answer_by_itself():
+    unproven = seen("a", "home", 0, HOME, ssp_id=2)
+    assert (flaws(visits_of(unproven)), evidence_after(unproven)["lat"].count()) == ([Flaw.STALE], 1)
+
+
+def test_one_stray_fix_does_not_move_a_visit():
+    (visit,) = visits_of(seen("a", "home", 0, HOME, times=8), seen("a", "home", 1, inside(0, 0, 0.01), times=1)).rows(
+        named=True
+    )
+    assert visit["lat"] == pytest.approx(HOME[0], abs=1e-4)
 
 
 def test_a_fix_that_claims_centimetres_still_places_its_ip():
@@ -36,21 +49,19 @@ def test_a_fix_said_to_come_from_the_ip_is_false():
     assert flaws(visits_of(seen("a", "home", 0, HOME, geo_type=2))) == [Flaw.FALSE]
 
 
-def test_a_point_that_strangers_share_is_false_but_a_household_may_share_one():
-    strangers = [seen(f"stranger {n}", f"ip {n}", n, WORK, ssp_id=2) for n in range(4)]
-    household = [seen(f"member {n}", "home", 10 + n, HOME) for n in range(4)]
-    assert flaws(visits_of(*strangers, *household)) == [Flaw.FALSE] * 4 + [None] * 4
+def test_a_point_that_strangers_share_is_coarse_unless_it_lies_amid_true_fixes():
+    crowd = [seen(f"guest {n}", f"ip {n}", n, WORK, noise=0) for n in range(4)]
+    others = [seen(f"other {n}", f"other ip {n}", 100, inside(5, 5, (n + 1) * 3e-5), noise=0) for n in range(4)]
+    assert visits_of(*crowd)["error_m"].min() > 200 > visits_of(*crowd, *others)["error_m"].max()
 
 
-def test_a_point_of_three_decimals_is_false_once_a_crowd_shares_it():
-    for count, flaw in ((5, None), (12, Flaw.FALSE)):
-        crowd = [seen(f"stranger {n}", f"ip {n % 4}", n, (37.751, -97.822)) for n in range(count)]
-        assert flaws(visits_of(*crowd)) == [flaw] * count
+def test_a_household_may_share_a_point():
+    assert visits_of(*(seen(f"member {n}", "home", n, HOME, noise=0) for n in range(4)))["error_m"].max() < 200
 
 
-def test_a_source_whose_fixes_are_mostly_shared_is_not_believed_elsewhere():
-    strangers = [seen(f"stranger {n}", f"ip {n}", n, WORK) for n in range(4)]
-    assert flaws(visits_of(*strangers, seen("a", "home", 9, HOME)))[-1] == Flaw.FALSE
+def test_requests_with_no_id_are_never_linked_nor_are_equal_ids_of_two_scopes():
+    assert visits_of(seen(None, "ip", 0), seen(None, "ip", 20))["track"].n_unique() == 2
+    assert visits_of(seen("7", "here", 0, id_scope=1), seen("7", "there", 1, id_scope=2))["track"].n_unique() == 2
 
 
 def test_a_device_that_crosses_the_country_in_minutes_is_a_bot_and_links_nothing():

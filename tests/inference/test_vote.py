@@ -14,7 +14,9 @@ HOME, WORK = inside(0, 0), inside(5, 5)
 
 def winner(*heard):
     rows = pl.DataFrame([(*at, gap_s) for at, gap_s in heard], ["lat", "lon", "gap_s"], orient="row")
-    ballots = as_ballots(rows, id=1, error_m=20, basis=Basis.VISIT, strength=1).with_columns(kind=Kind.CELLULAR)
+    ballots = as_ballots(rows, id=1, error_m=20, basis=Basis.VISIT, strength=1).with_columns(
+        kind=Kind.CELLULAR, wifi=0, users=1, churn=0
+    )
     return vote(weigh(ballots, ballot_scorecard({})), agreement_m=150).row(0, named=True)
 
 

@@ -13,7 +13,7 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.logs import screen_logs
 from hyperlocal_spark.ingest.screening.devices import device_hash
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
-from hyperlocal_spark.settings import load_settings
+from hyperlocal_spark.settings import Settings, load_settings
 from hyperlocal_spark.settings.logs import FIELDS
 
 DAY = date(2026, 10, 1)
@@ -192,6 +192,16 @@ def test_a_placeholder_id_is_not_in_the_plan(spark, whole_plans):
 def test_a_bad_time_pattern_is_refused(spark):
     with pytest.raises(InputError, match="not a time pattern"):
         screened(flat(spark, [{}]), "logs.time_pattern=%Y-%m-%d")
+
+
+def test_an_id_holds_only_within_the_scope_that_its_type_names(spark):
+    senders = [("a", "chess"), ("a", "golf"), ("b", "chess")]
+    kinds = ("idfa", "PPID", "sspid", "sessionid")
+    rows = [("2026-10-01T08:00:00Z", "23.0.0.1", "7", kind, *sender) for kind in kinds for sender in senders]
+    logs = spark.createDataFrame(rows, "ts string, ip string, ifa string, ifa_type string, ssp string, app string")
+    scopes = [row.id_scope for row in screen_logs(logs, date(2026, 10, 1), Settings()).collect()]
+    alike = [[scope == scopes[first] for scope in scopes[first + 1 : first + 3]] for first in range(0, 12, 3)]
+    assert alike == [[True, True], [False, True], [True, False], [False, False]]
 
 
 junk = st.one_of(st.none(), st.text("0123456789+-.,:/eET Zé", max_size=22), st.floats().map(str))

@@ -4,10 +4,11 @@ from hyperlocal_spark import api
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.pipeline import answered
 from hyperlocal_spark.pipeline.requests import locate
-from tests.bids import DAY, as_table, bid, inside, save_grid
+from tests.bids import DAY, as_table, bid, bystanders, inside, save_grid, stay
 
 BIDS = [
-    *(bid("a", "23.0.0.1", second, inside(0, 0)) for second in (0, 10, 20)),
+    *bystanders(),
+    *stay("a", "23.0.0.1", 0, inside(0, 0)),
     bid("a", "23.0.1.1", 30),
     bid("b", "23.0.2.1", 0),
     bid("c", "23.0.0.1", 0, inside(0, 0), lmt=1),
@@ -26,7 +27,7 @@ def test_a_bounded_sample_of_each_ssp_is_answered_as_enrich_would(
     with api.releasing_caches():
         requests = api.read_requests(spark.createDataFrame(as_table(BIDS)), DAY, key, settings)
         located = locate(requests, None, atlas, settings)
-        east, false, swapped = answered.count_answers(requests, located.tables, atlas, method).rows()
-    assert (east, swapped) == (("east", 5, 3, 1), ("swapped", 2, 0, 0))
+        east, false, swapped = answered.count_answers(requests, located, atlas, settings).rows()
+    assert (east, swapped) == (("east", 80, 78, 1), ("swapped", 2, 0, 0))
     assert 70 < false[1] < 130
     assert false[2:] == (false[1] if believes_all else 0, 0)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import shapely
 
 from hyperlocal_spark.lookup import Lookup
 from hyperlocal_spark.pipeline import demo as pipeline
@@ -48,3 +49,21 @@ def test_notebooks_are_stored_without_outputs():
     notebooks = sorted(Path(__file__).parents[2].glob("notebooks/*.ipynb"))
     assert len(notebooks) == 3
     assert not [cell for path in notebooks for cell in json.loads(path.read_text())["cells"] if cell.get("outputs")]
+
+
+def test_the_demos_confidence_is_calibrated(demo):
+    truth = pl.read_parquet(demo / "town" / "truth" / f"{pipeline.DAYS[-1]}.parquet")
+    areas = pl.read_parquet(demo / "town" / "boundaries.parquet")
+    tree = shapely.STRtree(shapely.from_wkb(areas["geometry"]))
+    point, area = tree.query(shapely.points(truth.select("lon", "lat").to_numpy()), "intersects")
+    answers = pl.read_parquet(demo / "enriched" / "*.parquet").drop_nulls("area_id")
+    marked = answers.join(truth[point].with_columns(actual=areas["geoid"][area]), "request_id").with_columns(
+        gap=pl.col("confidence") - pl.col("actual").str.starts_with(pl.col("area_id"))
+    )
+
+    def error(rows):
+        return rows.group_by(pl.col("confidence") * 10 // 1).agg(pl.sum("gap"))["gap"].abs().sum() / len(rows)
+
+    assert error(marked) < 0.05
+    assert max(error(rows) for rows in marked.partition_by("location_source") if len(rows) > len(marked) / 20) < 0.1
+    assert marked.filter(location_source="fix")["confidence"].n_unique() > 3

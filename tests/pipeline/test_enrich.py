@@ -8,7 +8,7 @@ import pytest
 
 from hyperlocal_spark import api
 from hyperlocal_spark.warehouse import Warehouse, tables
-from tests.bids import DAY, as_table, bid, geoid, inside, save_grid, save_logs
+from tests.bids import DAY, as_table, bid, bystanders, geoid, inside, save_grid, save_logs, stay
 
 NEXT = DAY + timedelta(1)
 OVERRIDES = ["graph.max_device_requests=50"]
@@ -17,10 +17,11 @@ JUNK_SSPS = 1200
 
 
 def at_home(device, number, day=DAY):
-    return [bid(device, f"23.0.{number}.1", second, inside(number, number), day) for second in (100, 110, 120)]
+    return stay(device, f"23.0.{number}.1", 100, inside(number, number), day)
 
 
 CASES = {
+    "bystanders": bystanders(),
     "willing": at_home("willing", 0),
     "flagged": [bid("flag", "23.9.0.1", 80_000, ssp="west", lmt=1)],
     "flagged elsewhere": at_home("flag", 1),
@@ -28,7 +29,7 @@ CASES = {
     "flagged elsewhere, on a known ip": [bid("flag", "23.0.0.1", 5000)],
     "gpp with no address": [bid("gpp", None, 80_000, ssp="west", gpp=OPTED_OUT_GPP)],
     "gpp elsewhere": at_home("gpp", 2),
-    "placeholder": [bid("many", f"23.0.3.{1 + n // 3}", n, inside(3, 3, n // 3 * 1e-5)) for n in range(60)],
+    "placeholder": [bid("many", f"23.0.3.{1 + n // 3}", n, inside(3, 3, n * 1e-5)) for n in range(60)],
     "placeholder, flagged": [bid("many", "23.9.0.2", 7, lmt=1)],
     "to be forgotten": at_home("leaver", 4),
     "to be forgotten, and unusable": [bid("leaver", "10.0.0.1", 50)],

@@ -7,7 +7,7 @@ import pytest
 
 from hyperlocal_spark import api
 from hyperlocal_spark.warehouse import Warehouse, tables
-from tests.bids import DAY, as_table, bid, geoid, inside, save_grid, save_logs
+from tests.bids import DAY, as_table, bid, bystanders, geoid, inside, save_grid, save_logs, stay
 
 NEXT = DAY + timedelta(1)
 CELLULAR = {"connection_type": 6}
@@ -15,10 +15,11 @@ SETTINGS = api.load_settings(overrides=["logs.neighbouring_days=true"])
 
 
 def burst(device, ip, second, at=None, day=NEXT, **others):
-    return [bid(device, ip, second + offset, at, day, **others) for offset in (0, 10)]
+    return stay(device, ip, second, at, day, **others)
 
 
 FIRST = [
+    *bystanders(),
     *burst("a", "23.0.0.1", 100, inside(0, 0), DAY),
     *burst("b", "23.0.1.1", 100, inside(1, 1), DAY),
     *burst("c", "23.0.2.1", 100, inside(2, 2), DAY, **CELLULAR),
@@ -37,9 +38,9 @@ CASES = {
     ],
     "collective": [
         *burst("e", "23.0.4.1", 100, inside(4, 4), **CELLULAR),
-        *burst("e", "23.0.5.1", 130),
+        *burst("e", "23.0.5.1", 140),
         *burst("f", "23.0.5.1", 40_000),
-        *burst("f", "23.0.6.1", 40_030, **CELLULAR),
+        *burst("f", "23.0.6.1", 40_040, **CELLULAR),
     ],
     "resold": [
         bid("g", "23.0.7.1", 100, inside(7, 7), NEXT, **CELLULAR),
@@ -95,7 +96,7 @@ def test_each_case_gets_its_block_group(answers, case, expected, source):
 
 def test_an_ip_with_no_neighbour_gets_a_coarser_area_from_its_prefix(answers):
     found = answers["prefix"]
-    assert (found.geoid, found.level, found.area_id, found.location_source) == (None, "county", "36001", "prefix")
+    assert (found.geoid, found.area_id[:5], found.location_source) == (None, "36001", "prefix")
 
 
 def test_confidence_falls_in_the_second_round(folder, answers, key):
@@ -116,9 +117,9 @@ def test_the_rule_decides_a_fix_just_off_the_map_and_not_one_within(spark, key, 
     assert found == {key.of_text("23.0.0.1"): geoid(2, 2), key.of_text("23.0.1.1"): off_the_map}
 
 
-def test_an_inference_is_remembered_as_an_inference(folder, key):
+def test_an_inference_is_not_remembered(folder, key):
     evidence = stored(folder / "w", tables.IP_EVIDENCE)
-    assert [row["observed"] for row in evidence if row["ip_key"] == key.of_text("23.0.5.1") and row["lat"]] == [False]
+    assert [row["lat"] for row in evidence if row["ip_key"] == key.of_text("23.0.5.1")] == [None]
 
 
 def test_a_resold_request_is_no_move_and_a_move_across_midnight_is_not_stored(folder, key):

@@ -9,7 +9,7 @@ import shapely
 
 from hyperlocal_spark.lookup import Lookup
 from hyperlocal_spark.warehouse import Warehouse, tables
-from tests.bids import DAY, bid, geoid, inside, save_grid, save_logs
+from tests.bids import DAY, geoid, inside, save_grid, save_logs, stay
 from tests.warehouse.invented import KEY, answer, october, publish, result
 
 CLINIC, SHELTER, HOUSE = (0, 0), (2, 2), (4, 4)
@@ -105,9 +105,7 @@ def test_places_add_up_until_they_are_replaced(warehouse, hyperlocal, tmp_path):
 def where(spark, warehouse, tmp_path):
     for day in (DAY, NEXT):
         cells = {PATIENT: CLINIC, RESIDENT: SHELTER, VISITOR: HOUSE}
-        bids = [
-            bid(f"phone {cell}", ip, second, inside(*cell), day) for ip, cell in cells.items() for second in (100, 110)
-        ]
+        bids = [row for ip, cell in cells.items() for row in stay(f"phone {cell}", ip, 100, inside(*cell), day)]
         save_logs(tmp_path / f"logs/{day}", bids)
     return "--logs", tmp_path / "logs/{date}", "--warehouse", warehouse.uri
 

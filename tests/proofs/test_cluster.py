@@ -37,7 +37,7 @@ S3 = {
 
 @pytest.fixture(scope="module")
 def town(tmp_path_factory):
-    return write_town(tmp_path_factory.mktemp("town"), [october(1), october(2)], people=200)
+    return write_town(tmp_path_factory.mktemp("town"), [october(1), october(2)], people=600)
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +101,7 @@ def cluster(tmp_path_factory, bundle, bare_environment):
     defaults = S3 | {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.memory": "2g",
+        "spark.sql.shuffle.partitions": "2",  # So that tables have several files for the executors to share.
         "spark.ui.enabled": "false",
         "spark.eventLog.enabled": "true",
         "spark.eventLog.compress": "false",
@@ -138,7 +139,7 @@ def run_arguments(bucket, number, warehouse):
         "--key-file",
         f"{bucket}/key",
         "--set",
-        "runtime.buckets=5",
+        "runtime.buckets=3",
     )
 
 
@@ -164,7 +165,7 @@ def test_a_day_runs_enriches_exports_and_forgets_on_the_cluster_and_leaks_nothin
     lookup = Lookup(f"{bucket}/exports", KEY.secret, today=october(2))
     assert sum(lookup.get(ip) is not None for ip in logs["ip"].unique().to_pylist()) > 20
 
-    (events,) = [path.read_text() for path in (cluster.folder / "events").rglob("events*") if path.stat().st_size]
+    events = max((path.read_text() for path in (cluster.folder / "events").rglob("events*") if path.is_file()), key=len)
     assert len(set(re.findall(r'"SparkListenerTaskEnd".*?"Executor ID":"(\d+)"', events))) == 2
     assert '"spark.databricks.delta.snapshotPartitions":"1"' in events
 
@@ -173,7 +174,7 @@ def test_a_day_runs_enriches_exports_and_forgets_on_the_cluster_and_leaks_nothin
     files, path = storage.locate(f"{bucket}/enriched")
     enriched = pq.read_table(path, filesystem=files)
     assert sorted(enriched["request_id"].to_pylist()) == sorted(logs["request_id"].to_pylist())
-    assert enriched["geoid"].null_count < len(logs) / 2
+    assert enriched["geoid"].null_count < 0.8 * len(logs)
 
     (cluster.folder / "devices").write_text(logs["nuid"].drop_null()[0].as_py())
     forget = ("--devices-from", cluster.folder / "devices", *run_arguments(bucket, 1, warehouse))

@@ -33,11 +33,11 @@ def test_the_block_groups_tile_two_counties_and_grow_toward_the_edge(town):
     assert areas.tail(30).median() > 20 * areas.head(30).median()
 
 
-def test_a_day_has_twenty_requests_a_person_and_half_have_no_location(town):
+def test_a_day_has_twenty_requests_a_person_and_most_carry_coordinates(town):
     rows = requests(town)
     assert rows.height == town.requests[THURSDAY] == pytest.approx(20 * 3000, rel=0.05)
     assert rows["ts"].dt.date().unique().to_list() == [THURSDAY]
-    assert rows["lat"].is_null().mean() == pytest.approx(0.5, abs=0.05)
+    assert rows["lat"].is_null().mean() == pytest.approx(0.25, abs=0.1)
 
 
 def test_addresses_are_public_and_one_ssp_truncates_them(town):
@@ -49,10 +49,10 @@ def test_addresses_are_public_and_one_ssp_truncates_them(town):
     assert sorted(truncated["ip"]) == [0, 0, 0, 0, 1]
 
 
-def test_most_fixes_are_true_and_some_are_far_off(town):
+def test_most_coordinates_are_far_off(town):
     metres = requests(town).select(distance_m(pl.Expr, *map(pl.col, ["lat", "lon", "lat_true", "lon_true"])))
-    assert metres.to_series().median() < 30
-    assert 0.05 < (metres.to_series() > 300).mean() < 0.3
+    assert metres.to_series().median() > 300
+    assert 0.15 < (metres.to_series() < 100).mean() < 0.4
 
 
 def test_a_day_depends_on_the_seed_alone(town, tmp_path):

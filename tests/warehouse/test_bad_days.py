@@ -22,7 +22,7 @@ def spoil(logs):
     return logs.with_columns(
         of("alder", "lat", pl.col("lon")),
         of("alder", "lon", pl.col("lat")),
-        of("birch", "geo_type", 2),
+        of("birch", "accuracy", 5000),
         of("cedar", "lmt", None),
         of("cedar", "us_privacy", None),
     )
@@ -32,7 +32,7 @@ def spoil(logs):
 def town(tmp_path_factory):
     """East of 90 degrees west, where a longitude can pass for a latitude."""
     folder = tmp_path_factory.mktemp("town")
-    return write_town(folder, [GOOD, BAD], people=1000, boundaries=save_grid(folder / "grid.parquet"))
+    return write_town(folder, [GOOD, BAD], people=1500, boundaries=save_grid(folder / "grid.parquet"))
 
 
 @pytest.fixture(scope="module")

@@ -80,11 +80,12 @@ def test_a_forgotten_device_is_traced_erased_and_kept_out(spark, hyperlocal, tmp
 
 
 def test_under_spark_submit_the_executors_export_and_forget(spark, warehouse, hyperlocal, monkeypatch, tmp_path):
-    publish(warehouse, 1)
+    publish(warehouse, 1, 2)
+    monkeypatch.setattr("hyperlocal_spark.serving.export.ROWS_PER_FILE", 2)
     monkeypatch.setattr("hyperlocal_spark.runtime.storage.is_submitted", lambda: True)
     spark.sparkContext.setLocalProperty("spark.jobGroup.id", "spread")
     hyperlocal("export", "--warehouse", warehouse.uri, "--out", tmp_path / "exports")
     assert Lookup(tmp_path / "exports", KEY.secret, today=october(2)).get(HOME).geoid
-    assert "lookup 1" in hyperlocal("forget", HOME, "--warehouse", warehouse.uri)[1]
+    assert "lookup 2" in hyperlocal("forget", HOME, "--warehouse", warehouse.uri)[1]
     spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
     assert spark.sparkContext.statusTracker().getJobIdsForGroup("spread")

@@ -11,7 +11,17 @@ from hyperlocal_spark.runtime import storage
 PAGE = "report.html"
 MARKER = "_hyperlocal_evaluation"  # Lists what we wrote, as `sha256sum` would.
 TABLES = (
-    *("estimate", "comparison", "next_day", "precision_coverage", "calibration", "areas", "funnel", "weights_test"),
+    *(
+        "estimate",
+        "comparison",
+        "next_day",
+        "precision_coverage",
+        "calibration",
+        "areas",
+        "funnel",
+        "sources",
+        "weights_test",
+    ),
     *(f"table{number}" for number in range(1, 4)),
 )
 SWEEPS = (*(f"table{number}" for number in range(4, 7)), *(f"figure{number}" for number in range(4, 13)))

@@ -7,7 +7,7 @@ from hyperlocal_spark.evaluation.experiments import Evaluation
 from hyperlocal_spark.evaluation.report import charts
 from hyperlocal_spark.evaluation.report.dot_map import SHADES, draw_map
 from hyperlocal_spark.evaluation.report.rendering import render
-from hyperlocal_spark.evaluation.trials import LOOKUP, ROBUST, URBAN_KM2
+from hyperlocal_spark.evaluation.trials import COMBINED, LOOKUP, ROBUST, URBAN_KM2
 from hyperlocal_spark.settings import Settings
 
 METHODS = {
@@ -18,6 +18,7 @@ METHODS = {
     "paper-min-iat": ("Paper, min-IAT", "the 2013 method"),
     "paper-num-moves": ("Paper, num-moves", "with its other weight"),
     "incumbent": ("Your GeoIP database", "in use today"),
+    "robust-else-incumbent": ("Hyperlocal, else your database", "the two together"),
 }
 FATES = {
     "Used": "^used$",
@@ -35,7 +36,7 @@ def render_page(evaluation: Evaluation, centroids: pl.DataFrame, settings: Setti
     tables, threshold = evaluation.tables, settings.robust.min_confidence
     comparison = tables["comparison"]
     overall = comparison.filter(breakdown="all").sort("hit_rate", descending=True, nulls_last=True, maintain_order=True)
-    rivals = overall.filter(~pl.col("method").is_in([ROBUST, LOOKUP]), pl.col("hit_rate").is_not_null())
+    rivals = overall.filter(~pl.col("method").is_in([ROBUST, LOOKUP, COMBINED]), pl.col("hit_rate").is_not_null())
     has_sweeps = "figure12" in tables
     return render(
         "report.html",
@@ -56,6 +57,7 @@ def render_page(evaluation: Evaluation, centroids: pl.DataFrame, settings: Setti
         shades=SHADES,
         map=draw_map(tables["areas"], "devices", "precision", centroids),
         paper_map=draw_map(tables["figure12"], "predictions", "accuracy", centroids) if has_sweeps else None,
+        trusts=dict(tables["sources"].group_by("trust").agg(pl.sum("fixes")).sort("fixes", descending=True).rows()),
         fates=_fates(tables["funnel"]),
     )
 

@@ -1,13 +1,14 @@
 """What every step of a day knows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import polars as pl
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark.inference.robust.ballots import ballot_scorecard, vote, weigh
-from hyperlocal_spark.inference.robust.confidence import Model
+from hyperlocal_spark.inference.robust.model import Model
+from hyperlocal_spark.inference.robust.trust import Trust
 from hyperlocal_spark.ingest.crowds import Crowds
 from hyperlocal_spark.ingest.requests import Requests
 from hyperlocal_spark.settings import Settings
@@ -27,14 +28,14 @@ class History:
 class Context:
     day: date
     settings: Settings
-    model: Model  # As the day before left it.
+    model: Model  # As the day before left it, but for today's trust.
     probe_share: float  # Of devices, and of prefixes.
     crowded_prefixes: Crowds = field(default_factory=Crowds)
 
     @classmethod
-    def of(cls, requests: Requests, history: History | None, settings: Settings) -> Context:
+    def of(cls, requests: Requests, history: History | None, trust: Trust, settings: Settings) -> Context:
         share = min(1, settings.robust.calibration_requests / max(requests.count, 1))
-        model = history.model if history else Model()
+        model = replace(history.model if history else Model(), trust=trust)
         return cls(requests.day, settings, model, share, requests.profile.crowded_prefixes)
 
     def weigh(self, ballots: pl.DataFrame) -> pl.DataFrame:

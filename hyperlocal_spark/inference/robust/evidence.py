@@ -11,7 +11,6 @@ from hyperlocal_spark.settings.method import Robust
 KIND = pl.col("kind")
 IS_FIXED = KIND == Kind.FIXED
 HAS_PLACE = pl.col("lat").is_not_null()
-NETWORK = pl.coalesce("prefix_key", "ip_key")
 IDENTITY = {"ip_key": pl.Int64, "prefix_key": pl.Int64, "kind": pl.Int8, "reason": pl.Int8}
 PLACE = {
     **dict.fromkeys(("lat", "lon", "error_m"), pl.Float64),
@@ -19,12 +18,12 @@ PLACE = {
     "days_seen": pl.Int32,
     "last_seen": pl.Date,
 }
-EVIDENCE = IDENTITY | PLACE | {"observed": pl.Boolean}  # Or else inferred.
+EVIDENCE = IDENTITY | PLACE
 
 SOLID = 1.0  # The weight of a place that is more than a stray fix.
+DISPLACES = 2.3  # More than any one request can weigh.
 MAX_DAY_WEIGHT = 4.0  # A day's fixes are not independent of one another.
-MAX_WEIGHT = 8.0
-MIN_WEIGHT = 0.05
+MAX_WEIGHT, MIN_WEIGHT = 8.0, 0.05  # So that a long-held place can still give way, and a faint one is dropped.
 LEFT_BEHIND = 0.15  # What is left of a place's weight when its IP turns up elsewhere.
 PLACELESS_DAYS = 7  # Carriers have addresses without number.
 
@@ -58,16 +57,9 @@ def remember(
     unseen, before = history.filter(~is_seen), history.filter(is_seen, HAS_PLACE)
     identities = ips.select(*IDENTITY)
     settled = identities.filter(KIND != Kind.CELLULAR)
-    observed = merge(before.filter("observed"), places, day, settings).join(settled, "ip_key")
-    # An inference lasts only until the IP is observed.
-    inferred = before.filter(~pl.col("observed")).join(observed.filter(WEIGHT >= SOLID), "ip_key", "anti")
-    parts = [
-        observed.with_columns(observed=True),
-        inferred.select("ip_key", "observed", *PLACE).join(settled, "ip_key"),
-        identities.join(observed, "ip_key", "anti").with_columns(observed=True, last_seen=pl.lit(day)),
-        unseen,
-    ]
-    return as_evidence(pl.concat(parts, how="diagonal_relaxed"))
+    observed = merge(before, places, day, settings).join(settled, "ip_key")
+    placeless = identities.join(observed, "ip_key", "anti").with_columns(last_seen=pl.lit(day))
+    return as_evidence(pl.concat([observed, placeless, unseen], how="diagonal_relaxed"))
 
 
 def merge(old: pl.DataFrame, new: pl.DataFrame, day: date, settings: Robust) -> pl.DataFrame:
@@ -85,7 +77,7 @@ def merge(old: pl.DataFrame, new: pl.DataFrame, day: date, settings: Robust) -> 
     )
 
     confirmed = pl.col("fresh") > 0
-    reassigned = ~confirmed & (pl.col("fresh").max().over("ip_key") >= SOLID)
+    reassigned = ~confirmed & (pl.col("fresh").max().over("ip_key") >= DISPLACES)
     as_last_seen = WEIGHT / 0.5 ** (age_days(day) / settings.half_life_days)
     weight = as_last_seen * pl.when(reassigned).then(LEFT_BEHIND).otherwise(1)
     merged = places.with_columns(

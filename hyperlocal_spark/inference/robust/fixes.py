@@ -1,104 +1,99 @@
-"""Which coordinates are not where the device is, judged from the whole day's data."""
+"""Where a request's coordinates come from, and what they are worth."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
-from pyspark.sql import functions as F
 
 from hyperlocal_spark.geography.coordinates import LAT, LON
-from hyperlocal_spark.ingest.requests import IP, MS, Requests
-from hyperlocal_spark.runtime.buckets import Shape, split
-from hyperlocal_spark.runtime.indexing import is_repeated
+from hyperlocal_spark.runtime.indexing import positions_in
 
-NOT_FROM_THE_DEVICE = (2, 3)  # OpenRTB's geo.type for an IP lookup, and for what the user typed.
 TYPICAL_ERROR_M = 20
 LEAST_ERROR_M = 1  # Errors are kept in whole metres, and one of 0 would outweigh all others without limit.
 ROUNDING_ERROR_M = {1: 4000, 2: 400, 3: 40}  # By decimals.
 COARSE_M = 200  # A larger error says little about a city's block group.
-UNRELATED = 4  # Devices, and networks. One phone can show two or three of each.
-ROUNDED_CROWD = 12  # Devices. At three decimals, a few true fixes may fall on one point.
-MAX_SHARED_POINTS = 1_000_000  # The most crowded are sent to every worker.
+FLOAT_SLACK = 8e-6  # Of a degree: what a trip through a 32-bit float may add to a rounded value.
+STEPS_PER_DEGREE = 10**7  # About a centimetre.
+# What tells one SSP's sources apart, and how many values each can have. Nothing is believed for what these say.
+MARKS = {"geo_type": 256, "decimals": 4, "has_accuracy": 2, "has_lastfix": 2}
 
-POINT = (LAT * 1e7).round().cast(pl.Int64) * 2**32 + (LON * 1e7).round().cast(pl.Int64)
-POINTS = Shape(
-    dict.fromkeys(("point", "source", "device", "network"), pl.Int64) | {"requests": pl.UInt32, "admitted": pl.Boolean},
-    key=pl.col("point").hash() // 2,
-)
-SHARED_POINTS = Shape(dict.fromkeys(("point", "devices"), pl.Int64))
-SOURCES = Shape(dict.fromkeys(("source", "requests", "shared"), pl.Int64))
+POINT = (LAT * STEPS_PER_DEGREE).round().cast(pl.Int64) * 2**32 + (LON * STEPS_PER_DEGREE).round().cast(pl.Int64)
+IS_PRECISE = pl.col("error_m") <= COARSE_M
+
+
+class Crowd(IntEnum):
+    """Who else sent the same exact point."""
+
+    NONE = 0  # No stranger, or it lies amid other fixes, as a venue's Wi-Fi position does.
+    FEW = 1
+    MANY = 2
+    FALSE = 3  # A source whose coordinates follow the network.
 
 
 @dataclass(frozen=True)
 class Grades:
-    shared_points: NDArray[np.int64]
-    false_sources: NDArray[np.int64]  # Most of their fixes lie on shared points.
+    crowded_points: pl.DataFrame  # `point`, `crowd`.
+    errors: pl.DataFrame  # By `fix_class`: the `least_error_m`, and whether its source is `proven`. Others are false.
 
 
-def grade_sources(requests: Requests) -> Grades:
-    # One shard of a crowded address says enough, and all its requests may carry the same point.
-    is_sampled = requests.profile.crowded_addresses.shard(IP, pl.coalesce("device", MS)) == 0
-    points = requests.rows.map(lambda rows: list_points(rows.filter(is_sampled)), POINTS)
-    shared, sources = split(find_shared_points, points, gives=[SHARED_POINTS, SOURCES])
-    most_shared = shared.to_spark().orderBy(F.desc("devices"), F.desc("point")).limit(MAX_SHARED_POINTS)
-    return read_grades(pl.DataFrame(most_shared.toArrow()), sources.collect())
+def source_of_fix() -> pl.Expr:
+    """Fixes that an SSP describes alike tend to have one origin. It is the same number on every day."""
+    marks = {
+        "geo_type": pl.col("geo_type").fill_null(0).cast(pl.Int64) % MARKS["geo_type"],
+        "decimals": pl.coalesce(*(pl.when(has_decimals(count)).then(count) for count in ROUNDING_ERROR_M), 0),
+        "has_accuracy": pl.col("accuracy").is_not_null(),
+        "has_lastfix": pl.col("lastfix").is_not_null(),
+    }
+    source = pl.col("ssp_id").cast(pl.Int64)
+    for name, size in MARKS.items():
+        source = source * size + marks[name].cast(pl.Int64)
+    return source.alias("source")
+
+
+def marks_of_source() -> list[pl.Expr]:
+    """The `ssp_id` and the MARKS that `source` was made from."""
+    rest, marks = pl.col("source"), []
+    for name, size in reversed(MARKS.items()):
+        marks.append((rest % size).alias(name))
+        rest //= size
+    return [rest.alias("ssp_id"), *reversed(marks)]
+
+
+def class_of_fix(source: pl.Expr, crowd: pl.Expr) -> pl.Expr:
+    return (source * len(Crowd) + crowd).alias("fix_class")
+
+
+def describe_fixes(fixes: pl.DataFrame) -> pl.DataFrame:
+    """Adds each one's `source`, `point`, and the `error_m` that it owns up to."""
+    decimals = pl.col("source") // (MARKS["has_accuracy"] * MARKS["has_lastfix"]) % MARKS["decimals"]
+    rounding = decimals.replace_strict(ROUNDING_ERROR_M, default=0)
+    stated = pl.when(pl.col("accuracy") > 0).then(pl.col("accuracy").clip(LEAST_ERROR_M)).otherwise(TYPICAL_ERROR_M)
+    described = fixes.lazy().with_columns(source_of_fix(), point=POINT)
+    return described.with_columns(error_m=pl.max_horizontal(stated, rounding).cast(pl.Float64).round()).collect()
+
+
+def with_crowds(fixes: pl.DataFrame, crowded_points: pl.DataFrame) -> pl.DataFrame:
+    crowd = crowded_points["crowd"].gather(positions_in(crowded_points["point"], fixes["point"])).fill_null(Crowd.NONE)
+    return fixes.with_columns(crowd).with_columns(class_of_fix(pl.col("source"), pl.col("crowd")))
+
+
+def grade_fixes(fixes: pl.DataFrame, grades: Grades) -> pl.DataFrame:
+    """The same rows, with the `error_m` that each has earned, or null if it is false, and whether it is `proven`."""
+    fixes = with_crowds(describe_fixes(fixes), grades.crowded_points)
+    grade = grades.errors.drop("fix_class").gather(positions_in(grades.errors["fix_class"], fixes["fix_class"]))
+    least = pl.col("least_error_m")
+    return fixes.hstack(grade).with_columns(
+        error_m=pl.when(least.is_not_null()).then(pl.max_horizontal("error_m", least))
+    )
 
 
 def point_position() -> tuple[pl.Expr, pl.Expr]:
     """The latitude and longitude that `point` was made from."""
     north = (pl.col("point") + 2**31) // 2**32
-    return north / 1e7, (pl.col("point") - north * 2**32) / 1e7
+    return north / STEPS_PER_DEGREE, (pl.col("point") - north * 2**32) / STEPS_PER_DEGREE
 
 
-def list_points(requests: pl.DataFrame) -> pl.DataFrame:
-    """Who sent each exact point. Those of two decimals are shared by nature, and are dealt with as coarse."""
-    fixes = requests.lazy().filter(LAT.is_not_null(), ~_has_decimals(2))
-    senders = fixes.group_by(point=POINT, source=_source(), device="device").agg(
-        network=pl.coalesce("prefix_key", "ip_key").min(), requests=pl.len(), admitted=_is_admitted().any()
-    )
-    return senders.collect()
-
-
-def find_shared_points(points: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A town's centre from an IP database is one exact point that strangers share."""
-    recurring = points.filter(is_repeated(points["point"]))
-    senders = recurring.group_by("point", "device").agg(pl.col("network").min(), pl.col("admitted").any())
-    crowds = senders.group_by("point").agg(pl.col("network").n_unique(), pl.col("admitted").any(), devices=pl.len())
-    beyond_chance = ~_has_decimals(3, *point_position()) | (pl.col("devices") >= ROUNDED_CROWD)
-    is_shared = ((pl.col("network") >= UNRELATED) & beyond_chance) | (pl.col("admitted") & (pl.col("devices") > 1))
-    shared, requests = crowds.filter(is_shared), pl.col("requests").cast(pl.Int64)
-    on_shared = requests * pl.col("point").is_in(shared["point"].implode())
-    return shared, points.with_columns(requests, shared=on_shared).group_by("source").agg(pl.sum("requests", "shared"))
-
-
-def read_grades(shared_points: pl.DataFrame, sources: pl.DataFrame) -> Grades:
-    false_sources = sources.group_by("source").sum().filter(pl.col("shared") * 2 > pl.col("requests"))
-    return Grades(shared_points["point"].to_numpy(), false_sources["source"].to_numpy())
-
-
-def grade_fixes(requests: pl.LazyFrame, grades: Grades) -> pl.LazyFrame:
-    """Blanks false coordinates, and gives the rest a `point` and an `error_m`. `sent` marks rows that had any."""
-    false = _is_admitted() | pl.col("point").is_in(grades.shared_points) | _source().is_in(grades.false_sources)
-    rounding = pl.coalesce(pl.when(_has_decimals(count)).then(metres) for count, metres in ROUNDING_ERROR_M.items())
-    stated = pl.when(pl.col("accuracy") > 0).then(pl.col("accuracy").clip(LEAST_ERROR_M)).otherwise(TYPICAL_ERROR_M)
-    measured = requests.with_columns(point=POINT, sent=LAT.is_not_null(), error_m=pl.max_horizontal(stated, rounding))
-    return measured.with_columns(kept=pl.col("sent") & ~false).with_columns(
-        pl.when("kept").then(pl.col("lat", "lon", "point", "error_m"))
-    )
-
-
-def _source() -> pl.Expr:
-    """Fixes that an SSP describes alike tend to have one origin."""
-    labelled = pl.col("ssp_id").cast(pl.Int64) * 256 + pl.col("geo_type").fill_null(0)
-    return labelled * 4 + pl.col("accuracy").is_null() * 2 + _has_decimals(3)
-
-
-def _is_admitted() -> pl.Expr:
-    return pl.col("geo_type").is_in(NOT_FROM_THE_DEVICE).fill_null(False)
-
-
-def _has_decimals(count: int, lat: pl.Expr = LAT, lon: pl.Expr = LON) -> pl.Expr:
-    """At most so many, allowing for a trip through a 32-bit float."""
+def has_decimals(count: int) -> pl.Expr:
+    """At most so many."""
     scale = 10.0**count
-    return pl.all_horizontal((axis * scale - (axis * scale).round()).abs() < 8e-6 * scale for axis in (lat, lon))
+    return pl.all_horizontal((axis * scale - (axis * scale).round()).abs() < FLOAT_SLACK * scale for axis in (LAT, LON))

@@ -1,18 +1,20 @@
 """The robust method: requests and yesterday's evidence -> the day's tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark.geography.atlas import Atlas
-from hyperlocal_spark.inference.robust.confidence import Model
 from hyperlocal_spark.inference.robust.context import Context, History
-from hyperlocal_spark.inference.robust.fixes import grade_sources
 from hyperlocal_spark.inference.robust.links import build_graph
 from hyperlocal_spark.inference.robust.lookup import draft_lookup
+from hyperlocal_spark.inference.robust.model import Model
 from hyperlocal_spark.inference.robust.results import Results, calibrate
 from hyperlocal_spark.inference.robust.rounds import vote_on_ips, vote_on_visits
 from hyperlocal_spark.inference.robust.study import study_ips
+from hyperlocal_spark.inference.robust.trust import Trust, grade_sources
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests
 from hyperlocal_spark.runtime.buckets import concat
@@ -24,24 +26,26 @@ from hyperlocal_spark.warehouse.tables import Table
 @dataclass(frozen=True)
 class Located:
     tables: dict[Table, DataFrame]
-    model: Model | None  # The paper's methods learn nothing.
+    model: Model | None = None  # The paper's methods learn nothing.
+    locations_at: Callable[[float], DataFrame] | None = None  # At another `min_confidence`.
 
 
 def locate_day(requests: Requests, history: History | None, atlas: Atlas, settings: Settings) -> Located:
-    context = Context.of(requests, history, settings)
-    with stage("Grading the fixes"):
-        grades = grade_sources(requests)
+    with stage("Grading the sources"):
+        grading = grade_sources(requests, history.model.trust if history else Trust(), settings.robust)
+        context = Context.of(requests, history, grading.trust, settings)
     with stage("Building the graph"):
-        visits = find_visits(requests, grades, settings)
+        visits = find_visits(requests, grading, settings)
         study = study_ips(visits, history, context)
         graph = build_graph(study, context)
     with stage("Voting on fixed IPs"):
-        of_ips, placed_ips, evidence = vote_on_ips(graph, study, context)
+        of_ips, placed_ips = vote_on_ips(graph, study, context)
     with stage("Voting on visits"):
         of_visits = vote_on_visits(graph, study, placed_ips, context)
     with stage("Assigning block groups and calibrating"):
-        for_lookup, stops = draft_lookup(evidence, context)
+        for_lookup, stops = draft_lookup(study.evidence, context)
         positions = atlas.assign(concat(of_ips.positions, of_visits.positions, for_lookup, study.probes))
-        results = Results.of(context, atlas)
-        results = calibrate(results, positions, concat(of_ips.marked_ballots, of_visits.marked_ballots))
-    return Located(results.tables(graph, positions, stops, evidence), results.model)
+        marked_ballots = concat(of_ips.marked_ballots, of_visits.marked_ballots)
+        results = calibrate(Results.of(context, atlas), positions, marked_ballots, study.sharing)
+    tables = results.tables(graph, positions, stops, study.evidence)
+    return Located(tables, results.model, partial(results.locations, positions))

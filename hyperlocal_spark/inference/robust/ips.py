@@ -4,15 +4,18 @@ from enum import IntEnum
 
 import polars as pl
 
-from hyperlocal_spark.inference.robust.ballots import Kind
-from hyperlocal_spark.inference.robust.evidence import KIND, NETWORK, SOLID
+from hyperlocal_spark.inference.robust.ballots import Kind, as_weight
+from hyperlocal_spark.inference.robust.evidence import KIND, SOLID
 from hyperlocal_spark.inference.robust.places import WEIGHT, find_places
-from hyperlocal_spark.inference.robust.visits import IS_GOOD_FIX, IS_MOVING, Flaw
+from hyperlocal_spark.inference.robust.visits import IS_MOVING, IS_USABLE_FIX, Flaw
+from hyperlocal_spark.ingest.requests import NETWORK
 from hyperlocal_spark.settings.method import Robust
 
 ONE_PLACE_SHARE = 0.75  # Of an IP's weight, above which its other places are strays.
-CELLULAR_PREFIX_SHARE = 0.7
-MIN_PREFIX_WITNESSES = 3
+# A prefix is a carrier's if this share of the addresses that say are cellular, and they are not too few to tell.
+CELLULAR_PREFIX_SHARE, MIN_PREFIX_WITNESSES = 0.7, 3
+LONE, DOUBTFUL = 0.9, 0.3  # What is left of the trust in a visit's fix, as the place of its IP.
+MAX_USERS = 1000  # More say no more.
 
 
 class Reason(IntEnum):
@@ -20,7 +23,7 @@ class Reason(IntEnum):
 
     TRUNCATED = 0
     DECLARED_CELLULAR = 1  # By most of its requests that say, by the database, or on an earlier day.
-    CELLULAR_NEIGHBOURS = 2  # Most of its prefix is, and it has not kept to one place for days.
+    CELLULAR_NEIGHBOURS = 2  # Most of its prefix is, it does not say, and it was not fixed before.
     ONE_DEVICE_FAR_APART = 3
     DEVICES_FAR_APART = 4
     SHARED_BEFORE = 5  # And today does not show it in one place.
@@ -55,11 +58,19 @@ def with_numbers(stored: pl.DataFrame) -> pl.DataFrame:
 def observe(visits: pl.DataFrame, settings: Robust) -> pl.DataFrame:
     """Today's places of each IP, from its good fixes."""
     # One request alone may be a stray, and with no id it is what a bot looks like.
-    plausibility = pl.when(pl.col("requests") > 1).then(2.0).when(~pl.col("anonymous")).then(0.9).otherwise(0.2)
-    weight = pl.col("trust") * plausibility * pl.when(IS_MOVING).then(0.3).otherwise(1)
-    fixes = visits.lazy().filter(IS_GOOD_FIX, ~pl.col("cellular").fill_null(False))
-    points = fixes.select("ip_key", "lat", "lon", "error_m", "track", weight=weight).collect()
-    return find_places(points, "ip_key", settings.agreement_m, pl.col("track").min())
+    plausibility = pl.when(pl.col("requests") > 1).then(1.0).when(~pl.col("anonymous")).then(LONE).otherwise(DOUBTFUL)
+    chance = pl.col("trust") * pl.col("voice") * plausibility * pl.when(IS_MOVING).then(DOUBTFUL).otherwise(1)
+    fixes = visits.lazy().filter(IS_USABLE_FIX, ~pl.col("cellular").fill_null(False))
+    # One app's fixes err alike, and so does one point, whoever sends it.
+    points = (
+        fixes.with_columns(weight=as_weight(chance))
+        .with_columns(
+            WEIGHT / pl.max_horizontal(pl.len().over("ip_key", "track", "app_id"), pl.len().over("ip_key", "point"))
+        )
+        .select("ip_key", "lat", "lon", "error_m", "track", "requests", "weight")
+        .collect()
+    )
+    return find_places(points, "ip_key", settings.agreement_m, pl.col("track").min(), pl.sum("requests"))
 
 
 def summarise(visits: pl.DataFrame) -> pl.DataFrame:
@@ -72,17 +83,20 @@ def summarise(visits: pl.DataFrame) -> pl.DataFrame:
     }
     ips = visits.lazy().with_columns(**counts).group_by("ip_key")
     return ips.agg(
-        pl.col("prefix_key", "real").first(), pl.col("truncated").max(), pl.sum("requests", *counts)
+        pl.col("prefix_key", "real").first(),
+        pl.col("truncated").max(),
+        pl.sum("requests", *counts),
+        users=pl.col("track").n_unique().clip(upper_bound=MAX_USERS),
     ).collect()
 
 
 def classify(ips: pl.DataFrame, places: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
     """The summarised `ips` with their `kind` and its `reason`."""
-    solid = places.filter(WEIGHT >= SOLID).with_columns(share=WEIGHT / pl.col("total"))
+    solid = places.filter(WEIGHT >= SOLID, pl.col("requests") > 1).with_columns(share=WEIGHT / pl.col("total"))
     today = solid.group_by("ip_key").agg(
         pl.max("share"), places=pl.len(), one_device=pl.min("track") == pl.max("track")
     )
-    earlier = history.select("ip_key", was=KIND, steady=pl.col("observed") & (pl.col("days_seen") > 1))
+    earlier = history.select("ip_key", was=KIND, steady=pl.col("days_seen") > 1)
     facts = ips.join(today, "ip_key", "left").join(earlier.group_by("ip_key").max(), "ip_key", "left")
 
     stated = pl.col("says_cellular") + pl.col("says_not") > 0
@@ -96,7 +110,10 @@ def classify(ips: pl.DataFrame, places: pl.DataFrame, history: pl.DataFrame) -> 
     holds = {
         Reason.TRUNCATED: pl.col("truncated"),
         Reason.DECLARED_CELLULAR: pl.col("declared"),
-        Reason.CELLULAR_NEIGHBOURS: among_cellular.over("network") & unsettled,
+        Reason.CELLULAR_NEIGHBOURS: among_cellular.over("network")
+        & unsettled
+        & ~stated
+        & pl.col("was").ne_missing(Kind.FIXED),
         Reason.ONE_DEVICE_FAR_APART: scattered & pl.col("one_device") & unsettled,
         Reason.DEVICES_FAR_APART: scattered & ~pl.col("one_device"),
         Reason.SHARED_BEFORE: (pl.col("was") == Kind.SHARED) & ~pl.col("places").eq_missing(1),

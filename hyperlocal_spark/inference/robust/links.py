@@ -10,14 +10,16 @@ from hyperlocal_spark.inference.robust.ballots import Basis, Kind
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED
 from hyperlocal_spark.inference.robust.messages import ARCS
+from hyperlocal_spark.inference.robust.readings import RESOLD_MS
 from hyperlocal_spark.inference.robust.study import NODES, Study
 from hyperlocal_spark.runtime.buckets import Rows, Shape, split
 from hyperlocal_spark.runtime.indexing import time_order
 
-RESOLD_MS = 1000  # Two requests this close are one impression, seen through two SSPs.
+REACH = 2  # How many senders of each sort a visit hears, on either side.
+MIN_VOICE = 0.3  # That of a device on about ten fixed IPs in a day.
 HOUR_MS = 3_600_000
 
-LINKED = ("id", "ip_key", "prefix_key", "kind", "track", "anonymous", "real", "start", "end")
+LINKED = ("id", "ip_key", "prefix_key", "kind", "track", "voice", "real", "start", "end")
 LINKS = Shape(
     {name: ARCS.columns[name] for name in ("src", "dst", "basis", "detail", "hours")}
     | {"iat": pl.Float64}
@@ -52,25 +54,27 @@ def link_visits(sightings: pl.DataFrame, min_iat_s: float) -> tuple[pl.DataFrame
 
 def _merge_links(links: pl.DataFrame) -> list[pl.DataFrame]:
     """Given all the links to a node."""
-    arcs = links.group_by("src", "dst").agg(pl.min("basis", "detail", "hours", "to_fixed"), gap_s=pl.min("iat"))
+    shortest = links.sort("iat", "basis", "detail", "hours").unique(["src", "dst"], keep="first")
+    arcs = shortest.rename({"iat": "gap_s"})
     edges = sum_moves(links.filter("stored"), counted=pl.col("moved"))
     return [arcs.filter("to_fixed"), arcs.remove("to_fixed"), edges]
 
 
 def link_devices(visits: pl.DataFrame, min_iat_s: float) -> pl.DataFrame:
     """Joins each visit that `asks` to its device's nearest located visits and fixed IPs, before and after."""
+    visits = visits.remove("anonymous")
     ordered = visits.gather(time_order(visits["track"], visits["start"], visits["visit"]))
-    pairs = pl.concat([_nearest(ordered, HAS_PLACE & ~IS_FIXED, 2), _nearest(ordered, IS_FIXED, 1)])
+    pairs = pl.concat([_nearest(ordered, HAS_PLACE & ~IS_FIXED, REACH), _nearest(ordered, IS_FIXED, REACH)])
+    # A device that is on many fixed IPs says nothing of where one is.
+    pairs = pairs.remove(IS_FIXED, pl.col("voice") < MIN_VOICE)
     same_ip, same_prefix = (pl.col(name) == pl.col(f"sender_{name}") for name in ("ip_key", "prefix_key"))
     basis = (
-        pl.when("anonymous")
-        .then(Basis.NO_ID)
+        pl.when(pl.col("sender_kind") == Kind.FIXED)
+        .then(pl.when(same_prefix).then(Basis.OWN_PREFIX).otherwise(Basis.FIXED_IP))
         .when(same_ip)
         .then(Basis.SAME_IP)
         .when(same_prefix)
         .then(Basis.SAME_NETWORK)
-        .when(pl.col("sender_kind") == Kind.FIXED)
-        .then(Basis.FIXED_IP)
         .otherwise(Basis.VISIT)
     )
     gap_ms = pl.max_horizontal(pl.col("start") - pl.col("sender_end"), pl.col("sender_start") - pl.col("end"), 0)

@@ -8,17 +8,18 @@ import polars as pl
 from hyperlocal_spark.inference.robust import memory
 from hyperlocal_spark.inference.robust.ballots import DAY_S, Kind
 from hyperlocal_spark.inference.robust.context import Context
-from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED, KIND, NETWORK, age_days, recall
+from hyperlocal_spark.inference.robust.draws import draw
+from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED, KIND, age_days, recall
 from hyperlocal_spark.inference.robust.positions import POSITIONS, Role, as_positions
 from hyperlocal_spark.inference.robust.probes import (
     IS_SURE,
     TRACK,
     as_probes,
     as_truths,
-    draw,
     thinned,
     without_places_of,
 )
+from hyperlocal_spark.ingest.requests import NETWORK
 from hyperlocal_spark.runtime.buckets import Rows, Shape, split
 from hyperlocal_spark.runtime.indexing import positions_in
 
@@ -28,7 +29,7 @@ STOPS = Shape({name: POSITIONS.columns[name] for name in ("ip_key", "kind", "gap
 
 def draft_lookup(evidence: Rows, context: Context) -> list[Rows]:
     """Tomorrow's lookup: its positions, and the cellular and shared IPs at which a search stops."""
-    return split(partial(_draft, context), evidence.by(NETWORK), gives=[POSITIONS, STOPS])
+    return split(partial(_draft, context), evidence, gives=[POSITIONS, STOPS])
 
 
 def _draft(context: Context, evidence: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -41,9 +42,8 @@ def try_yesterdays_lookup(context: Context, visits: pl.DataFrame, history: pl.Da
     sampled = draw(NETWORK, "lookup") < context.probe_share
     sure, history = thinned(visits.filter(sampled).filter(IS_SURE), NETWORK), history.filter(sampled)
     # Many requests with no location come from devices that never share one, and so left no evidence.
-    never_shares = draw(TRACK, "never shares") < NEVER_SHARING
-    shy, others = sure.filter(never_shares), sure.filter(~never_shares)
-    return pl.concat([_try(context, shy, without_places_of(shy, history)), _try(context, others, history)])
+    shy = sure.filter(draw(TRACK, "never shares") < NEVER_SHARING).with_columns(pl.col("visit") ^ 2)
+    return pl.concat([_try(context, shy, without_places_of(shy, history)), _try(context, sure, history)])
 
 
 def _try(context: Context, visits: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
@@ -65,6 +65,8 @@ def _look_up(context: Context, evidence: pl.DataFrame, day: date) -> pl.DataFram
         [memory.address_ballots(fixed, day, robust), memory.readdress(prefixes, unplaced, "prefix_key")]
     )
     ballots = pl.concat([addresses.with_columns(kind=Kind.FIXED), prefixes.with_columns(kind=Kind.TRUNCATED)])
+    networks = evidence.select("prefix_key", id="ip_key").unique("id")
+    ballots = memory.with_churn(ballots.join(networks, "id", "left"), evidence).with_columns(wifi=0, users=0)
     roaming = evidence.filter(KIND.is_in([Kind.CELLULAR, Kind.SHARED])).with_columns(gap_s=age_days(day) * DAY_S)
     stops = roaming.group_by(id="ip_key").agg(pl.col("kind", "gap_s").min())
     return pl.concat([context.vote(context.weigh(ballots)), stops], how="diagonal_relaxed").with_columns(ip_key="id")

@@ -12,7 +12,7 @@ from hyperlocal_spark.runtime.buckets import Rows, Shape, from_spark
 from hyperlocal_spark.runtime.caching import release_later
 from hyperlocal_spark.runtime.session import unless_set
 
-SENT = {"lat": pl.Float64, "lon": pl.Float64, "error_m": pl.Float32, "strength": pl.Float32}
+SENT = {"lat": pl.Float64, "lon": pl.Float64, "error_m": pl.Float32, "strength": pl.Float32, "age": pl.Int8}
 ALONG = {"gap_s": pl.Float64, "basis": pl.Int8, "detail": pl.Int8, "hours": pl.Int16}  # `gap_s` is the min-IAT.
 SENDERS, ARCS = Shape({"id": pl.Int64} | SENT), Shape({"src": pl.Int64, "dst": pl.Int64} | ALONG)
 # The joins leave the messages in order of receiver, which a hash aggregate would throw away and then sort for again.

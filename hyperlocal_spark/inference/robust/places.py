@@ -7,6 +7,7 @@ from hyperlocal_spark.geography.earth import DECIMALS, METRES_PER_DEGREE, wrappe
 from hyperlocal_spark.inference.robust.fixes import COARSE_M
 
 MAX_PLACES = 4
+LEAST_JOINT_ERROR_M = 6
 WEIGHT = pl.col("weight")
 
 
@@ -39,17 +40,26 @@ def find_places(
         )
         sums = pl.col("weight", "precision", "north", "east").sum()
         found.append(
-            members.group_by(by).agg(sums, pl.col("leader_lat", "leader_lon", "total").first(), *others).collect()
+            members.group_by(by)
+            .agg(sums, pl.col("leader_lat", "leader_lon", "total").first(), WEIGHT.max().alias("heaviest"), *others)
+            .collect()
         )
         left = led.filter(~pl.col("agrees"))
         if left.is_empty():
             break
+    mean_error_m = (WEIGHT / pl.col("precision")).sqrt()
+    # Precise fixes err apart, and so correct one another. Coarse ones err alike.
+    joint_error_m = (
+        (pl.col("heaviest") / pl.col("precision")).sqrt().clip(pl.min_horizontal(mean_error_m, LEAST_JOINT_ERROR_M))
+    )
     places = pl.concat(found).with_columns(
         pl.col("weight", "total").round(6),
         lat=(pl.col("leader_lat") + pl.col("north") / pl.col("precision")).round(DECIMALS),
         lon=wrapped(pl.col("leader_lon") + pl.col("east") / pl.col("precision")).round(DECIMALS),
-        error_m=(WEIGHT / pl.col("precision")).sqrt().round(1),
+        error_m=pl.when(mean_error_m > COARSE_M).then(mean_error_m).otherwise(joint_error_m).round(1),
     )
-    ranked = places.drop("leader_lat", "leader_lon", "north", "east", "precision").sort(by, -WEIGHT, "lat", "lon")
+    ranked = places.drop("leader_lat", "leader_lon", "north", "east", "precision", "heaviest").sort(
+        by, -WEIGHT, "lat", "lon"
+    )
     row = pl.int_range(pl.len(), dtype=pl.Int32)
     return ranked.with_columns(rank=row - pl.when(leads).then(row).forward_fill())

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import partial
 
 import polars as pl
 from pyspark import Broadcast
@@ -10,12 +11,14 @@ from pyspark.sql import DataFrame
 
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.inference.robust.ballots import BASIS, DAY_S, GAP_S, Basis, Kind, ballot_scorecard
-from hyperlocal_spark.inference.robust.confidence import Model
+from hyperlocal_spark.inference.robust.confidence import unbiased
 from hyperlocal_spark.inference.robust.context import Context
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, KIND, lifetime_days
 from hyperlocal_spark.inference.robust.ips import NAMED, as_word
 from hyperlocal_spark.inference.robust.links import Graph
+from hyperlocal_spark.inference.robust.model import Model
 from hyperlocal_spark.inference.robust.positions import ROLE, Role
+from hyperlocal_spark.inference.robust.probes import measure_rarity
 from hyperlocal_spark.inference.robust.visits import IS_TODAY
 from hyperlocal_spark.ingest.keying import midnight_ms
 from hyperlocal_spark.runtime.buckets import Rows, Shape, collect
@@ -24,17 +27,25 @@ from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOOKUP, NODES, Table
 
+IS_TRIAL = ROLE > Role.LOOKUP
 
-def calibrate(results: Results, positions: Rows, marked_ballots: Rows) -> Results:
+
+def calibrate(results: Results, positions: Rows, marked_ballots: Rows, sharing: Rows) -> Results:
     """Refits the model to the probes, which are a sample of bounded size."""
-    trials, marked = collect(positions.map(lambda rows: rows.filter(ROLE > Role.LOOKUP)), marked_ballots)
+    trials, marked, shared = collect(positions.map(lambda rows: rows.filter(IS_TRIAL)), marked_ballots, sharing)
     truths = trials.filter(ROLE == Role.TRUTH).select("id", pl.col("lat", "lon", "geoid").name.prefix("true_"))
     # In order, since floating-point sums depend on it.
     probes = results.with_areas(trials.filter(ROLE != Role.TRUTH).join(truths, "id").sort("id"))
-    model = results.model
-    ballots = ballot_scorecard(model.ballots).fitted(marked.sort(pl.all()), pl.col("right"), pl.lit(1))
-    day, lookup = (probes.filter(role == ROLE) for role in (Role.DAY_PROBE, Role.LOOKUP_PROBE))
-    return replace(results, model=Model(ballots, model.day.refitted(day), model.lookup.refitted(lookup)))
+    day, lookup, own = (probes.filter(role == ROLE) for role in (Role.DAY_PROBE, Role.LOOKUP_PROBE, Role.FIX_PROBE))
+    earlier, rarity = results.model, measure_rarity(shared)
+    model = Model(
+        earlier.trust,
+        ballot_scorecard(earlier.ballots).fitted(marked.sort(pl.all()), pl.col("right"), unbiased(rarity)),
+        earlier.day.refitted(day, rarity),
+        earlier.lookup.refitted(lookup, rarity),
+        earlier.own_fix.refitted(own, ceiling=earlier.trust.good_share),
+    )
+    return replace(results, model=model)
 
 
 @dataclass(frozen=True)
@@ -56,10 +67,15 @@ class Results:
         return {
             NODES: table(NODES, graph.ips, self._nodes).union(table(NODES, graph.visits, self._nodes)),
             EDGES: graph.edges.to_spark(),
-            LOCATIONS: table(LOCATIONS, positions, self._locations),
+            LOCATIONS: self.locations(positions, self.settings.robust.min_confidence),
             LOOKUP: table(LOOKUP, positions, self._lookup).union(table(LOOKUP, stops, self._stops)),
-            IP_EVIDENCE: table(IP_EVIDENCE, evidence, lambda rows: rows.with_columns(map(as_word, NAMED))),
+            IP_EVIDENCE: table(
+                IP_EVIDENCE, evidence, lambda rows: rows.with_columns(map(as_word, NAMED), observed=True)
+            ),
         }
+
+    def locations(self, positions: Rows, min_confidence: float) -> DataFrame:
+        return positions.map(partial(self._locations, min_confidence), Shape.of(LOCATIONS.schema)).to_spark()
 
     def with_areas(self, positions: pl.DataFrame) -> pl.DataFrame:
         areas = self.areas.value
@@ -69,9 +85,9 @@ class Results:
         real = nodes.filter("real", IS_TODAY)
         return real.with_columns(as_word("kind"), node_id="id", seen_at=self._seen_at(), known=HAS_PLACE)
 
-    def _locations(self, positions: pl.DataFrame) -> pl.DataFrame:
+    def _locations(self, min_confidence: float, positions: pl.DataFrame) -> pl.DataFrame:
         answers = self.with_areas(positions.filter(ROLE == Role.DAY, IS_TODAY))
-        rated = self.model.day.rate(answers, self.settings.robust.min_confidence)
+        rated = self.model.day.rate(answers, min_confidence)
         return rated.with_columns(node_id="id", seen_at=self._seen_at(), source=_source(GAP_S > 0))
 
     def _lookup(self, positions: pl.DataFrame) -> pl.DataFrame:

@@ -10,20 +10,17 @@ from typing import NamedTuple
 import polars as pl
 
 from hyperlocal_spark.geography.coordinates import LAT, LON, distance_m
-from hyperlocal_spark.inference.robust import memory
-from hyperlocal_spark.inference.robust.ballots import AT_PLACE, BALLOTS, BASIS, Basis, own_ballots
+from hyperlocal_spark.inference.robust.ballots import ABOUT, AT_PLACE, BALLOTS, own_ballots
 from hyperlocal_spark.inference.robust.context import Context
-from hyperlocal_spark.inference.robust.evidence import EVIDENCE, HAS_PLACE, IS_FIXED, NETWORK, as_evidence, merge
-from hyperlocal_spark.inference.robust.ips import COUNTS
+from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED
 from hyperlocal_spark.inference.robust.links import Graph
 from hyperlocal_spark.inference.robust.messages import SENDERS, deliver
-from hyperlocal_spark.inference.robust.places import find_places
 from hyperlocal_spark.inference.robust.positions import POSITIONS, Role, as_positions
 from hyperlocal_spark.inference.robust.probes import as_probes
-from hyperlocal_spark.inference.robust.study import NODE, STUDY, Study
+from hyperlocal_spark.inference.robust.study import NODE, Study
 from hyperlocal_spark.runtime.buckets import Rows, Shape, concat, split
 
-MARKED_BALLOTS = Shape(BALLOTS.columns).adding(kind=pl.Int8, right=pl.Boolean)
+MARKED_BALLOTS = Shape(BALLOTS.columns).adding(**ABOUT, right=pl.Boolean, true_lat=pl.Float64, true_lon=pl.Float64)
 
 
 class Round[T](NamedTuple):
@@ -34,14 +31,12 @@ class Round[T](NamedTuple):
 ROUND = Round(POSITIONS, MARKED_BALLOTS)
 
 
-def vote_on_ips(graph: Graph, study: Study[Rows], context: Context) -> tuple[Round[Rows], Rows, Rows]:
-    """The round, the IPs that it placed, and the evidence with what it inferred."""
+def vote_on_ips(graph: Graph, study: Study[Rows], context: Context) -> tuple[Round[Rows], Rows]:
+    """The round, and the IPs that it placed."""
     visits = graph.visits.map(lambda nodes: _as_senders(nodes.filter("to_fixed")), SENDERS)
     ballots = concat(study.ballots, deliver(graph.ips.map(_as_senders, SENDERS), visits, graph.arcs_to_ips))
-    inputs = (study.voters, ballots, study.truths, study.evidence)
-    gives = [*ROUND, SENDERS, STUDY.evidence.by(NETWORK)]
-    *outcome, placed, evidence = split(partial(_poll_ips, context), *inputs, gives=gives)
-    return Round(*outcome), placed, evidence
+    *outcome, placed = split(partial(_poll_ips, context), study.voters, ballots, study.truths, gives=[*ROUND, SENDERS])
+    return Round(*outcome), placed
 
 
 def vote_on_visits(graph: Graph, study: Study[Rows], placed_ips: Rows, context: Context) -> Round[Rows]:
@@ -54,14 +49,12 @@ def _as_senders(nodes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _poll_ips(
-    context: Context, voters: pl.DataFrame, ballots: pl.DataFrame, truths: pl.DataFrame, evidence: pl.DataFrame
+    context: Context, voters: pl.DataFrame, ballots: pl.DataFrame, truths: pl.DataFrame
 ) -> list[pl.DataFrame]:
     voters = voters.filter(IS_FIXED)
     weighed = _weigh(context, voters, ballots)
     winners = context.vote(weighed)
-    counts = evidence.select("ip_key", *COUNTS).unique("ip_key")
-    evidence = _with_inferences(context, evidence.select(*EVIDENCE), weighed).join(counts, "ip_key", "left")
-    return [*_report(context, voters, truths, weighed, winners), winners.with_columns(strength=AT_PLACE), evidence]
+    return [*_report(context, voters, truths, weighed, winners), winners.with_columns(strength=AT_PLACE)]
 
 
 def _poll_visits(
@@ -74,29 +67,17 @@ def _poll_visits(
 
 def _weigh(context: Context, voters: pl.DataFrame, ballots: pl.DataFrame) -> pl.DataFrame:
     """The ballots of these voters; the rest are for the other round."""
-    return context.weigh(ballots.join(voters.filter(pl.col("id") == pl.col("alias")).select("id", "kind"), "id"))
+    return context.weigh(ballots.join(voters.filter(pl.col("id") == pl.col("alias")).select("id", *ABOUT), "id"))
 
 
 def _report(
     context: Context, voters: pl.DataFrame, truths: pl.DataFrame, weighed: pl.DataFrame, winners: pl.DataFrame
 ) -> Round[pl.DataFrame]:
     real = voters.filter("real").select(*NODE, "alias", "replaces_fixes")
-    answers = real.join(winners.drop("kind"), "id", "left").filter(HAS_PLACE | pl.col("replaces_fixes"))
+    answers = real.join(winners.drop(*ABOUT), "id", "left").filter(HAS_PLACE | pl.col("replaces_fixes"))
     probes = as_probes(winners.join(truths, "id"), Role.DAY_PROBE)
     is_right = distance_m(LAT, LON, pl.col("true_lat"), pl.col("true_lon")) <= context.settings.robust.agreement_m
     return Round(
         positions=pl.concat([as_positions(answers.with_columns(id="alias"), Role.DAY), probes]),
         marked_ballots=weighed.join(truths.filter("hidden"), "id").with_columns(right=is_right),
     )
-
-
-def _with_inferences(context: Context, evidence: pl.DataFrame, weighed: pl.DataFrame) -> pl.DataFrame:
-    """Remembers, as inferred, what today's neighbours and coarse fixes said of the IPs that have no observed place."""
-    robust = context.settings.robust
-    unplaced = evidence.join(memory.well_placed(evidence), "ip_key", "anti")
-    identities = unplaced.select("ip_key", "prefix_key", "kind", "reason").unique("ip_key")
-    is_new = (BASIS >= Basis.SAME_IP) | (BASIS == Basis.OWN_FIX)  # A remembered inference must not vote itself up.
-    heard = weighed.filter(is_new).rename({"id": "ip_key"}).join(identities, "ip_key", "semi")
-    places = find_places(heard, "ip_key", robust.agreement_m)
-    inferred = merge(evidence.filter(~pl.col("observed")), places, context.day, robust).join(identities, "ip_key")
-    return pl.concat([evidence.filter("observed"), as_evidence(inferred.with_columns(observed=False))])

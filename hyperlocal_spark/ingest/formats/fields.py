@@ -32,6 +32,7 @@ OPENRTB = {
     "request_id": "id",
     "app": "app.bundle app.id site.domain",
     "nuid": "device.ifa device.dpidsha1 device.dpidmd5 device.didsha1 device.didmd5",
+    "ifa_type": "device.ext.ifa_type device.ifa_type",
     "user_id": "user.id",
     "ip": "device.ip device.ipv6",
     "connection_type": "device.connectiontype",

@@ -51,6 +51,12 @@ def identify_device(
     return first_of(devices, "long")
 
 
+def scope_of_id(ifa_type: Column, ssp: Column, app: Column) -> Column:
+    """0 for an id that holds everywhere. Equal ids of a publisher, an SSP or a session may be of different devices."""
+    scopes = F.when(ifa_type == "ppid", F.hash(F.coalesce(app, ssp))).when(ifa_type == "sspid", F.hash(ssp))
+    return scopes.when(ifa_type == "sessionid", F.hash(ssp, app)).otherwise(0)
+
+
 def is_zero_id(nuid: Column) -> Column:
     """Whether the phone has withheld its advertising id. Null if there is none."""
     is_zeros = ((nuid < "00:") | nuid.contains("00000000")) & nuid.rlike(ZEROS)  # The cheap tests first.

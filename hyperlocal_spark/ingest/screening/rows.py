@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from hyperlocal_spark.ingest.screening import consent
 from hyperlocal_spark.ingest.screening.consent import Fields
-from hyperlocal_spark.ingest.screening.devices import identify_device
+from hyperlocal_spark.ingest.screening.devices import identify_device, scope_of_id
 from hyperlocal_spark.ingest.screening.once import Steps
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.ingest.screening.times import DAY, EARLIEST_S, epoch_micros, read_time, start_of
@@ -28,7 +28,7 @@ from hyperlocal_spark.ingest.screening.values import (
 from hyperlocal_spark.settings.logs import IP_FORMS, Consent, Source
 
 COLUMNS = (
-    *("request_id", "ts", "ssp", "app", "device", "ip", "ip_form", "cellular"),
+    *("request_id", "ts", "ssp", "app", "device", "id_scope", "ip", "ip_form", "cellular"),
     *("lat", "lon", "geo_type", "accuracy", "lastfix", "gpp", "opted_out", "outcome"),
 )
 MAX_SSP_CHARACTERS = 64
@@ -72,6 +72,7 @@ def screen(
         "ssp": ssp,
         "app": intact(first("app", "string", lambda value: stated(text(value)))),
         "device": identify_device(nuid, user_id, ssp, source.placeholder_ids, steps.once),
+        "ifa_type": first("ifa_type", "string", word),
         "ip": first_of(ip, "string"),
         "cellular": first("connection_type", "boolean", _is_cellular),
         **{name: first(name, "double", number) for name in ("lat", "lon", "geo_type")},
@@ -86,7 +87,9 @@ def screen(
     lat, lon, geo_type = F.col("lat"), F.col("lon"), F.col("geo_type")
     is_fix = (F.abs(lat) <= 90) & (F.abs(lon) <= 180) & ((lat != 0) | (lon != 0))
     return steps.rows.select(*(column.alias(name) for name, column in converted.items())).select(
-        *("request_id", "ts", "ssp", "app", "device", "ip"),
+        *("request_id", "ts", "ssp", "app", "device"),
+        scope_of_id(F.col("ifa_type"), F.col("ssp"), F.col("app")).alias("id_scope"),
+        "ip",
         F.lit(IP_FORMS.index(source.ips)).cast("byte").alias("ip_form"),
         "cellular",
         F.when(is_fix, lat).alias("lat"),
