@@ -94,3 +94,8 @@ def test_witnesses_measure_a_source_whatever_its_label(north, label, error_m):
     judged = at_home(north, ssp_id=2, app_id=2, geo_type=label)
     grades = grade(as_requests(*strangers(), *at_home(), *judged)).grades
     assert set(grade_fixes(as_requests(*judged), grades)["error_m"]) == {error_m}
+
+
+def test_a_rounded_source_is_coarse_until_witnesses_show_it_precise():
+    snapped = as_requests(*strangers(lambda n: (round(41 + n * 0.017, 3), -73.984), noise=0))
+    assert grade_fixes(snapped, grade(snapped).grades)["error_m"].min() > 200

@@ -15,7 +15,8 @@ BANDS = {f"within_{metres}": metres for metres in ERRORS_M}
 AGREEMENT = ("witnesses", *BANDS)
 # Until witnesses say otherwise, and with the weight of a few of them.
 ASSUMED_M = {Crowd.NONE: COARSE_M, Crowd.FEW: 1200, Crowd.MANY: 3000, Crowd.FALSE: 10_000}
-ASSUMED_WITNESSES = 6
+ASSUMED_OF_ROUNDED_M = 1200  # What looks rounded may be snapped to a far wider grid.
+ASSUMED_WITNESSES = 4
 
 
 def beside_witnesses(fixes: pl.DataFrame, witnesses: pl.DataFrame) -> pl.DataFrame:
@@ -53,8 +54,10 @@ def measure_errors(judged: pl.DataFrame, agreement: pl.DataFrame) -> pl.DataFram
     classes = judged.filter(MAY_BE_TRUE).join(assumed, how="cross")
     classes = classes.with_columns(class_of_fix(pl.col("source"), pl.col("crowd"))).join(agreement, "fix_class", "left")
 
+    assumed_m = pl.max_horizontal("assumed_m", pl.when(pl.col("decimals") == 3).then(ASSUMED_OF_ROUNDED_M))
+
     def holds_half(band: str) -> pl.Expr:
-        is_assumed = (pl.col("verdict") != Verdict.ADMITS_IT) & (pl.col("assumed_m") <= BANDS[band])
+        is_assumed = (pl.col("verdict") != Verdict.ADMITS_IT) & (assumed_m <= BANDS[band])
         return 2 * (pl.col(band) + ASSUMED_WITNESSES * is_assumed) > pl.col("witnesses") + ASSUMED_WITNESSES
 
     least = pl.coalesce(pl.when(holds_half(band)).then(ERRORS_M[metres]) for band, metres in BANDS.items())
