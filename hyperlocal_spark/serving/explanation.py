@@ -22,16 +22,16 @@ MAX_LISTED = 5
 REASONS = {
     "truncated": "the SSP cut the address to its network, which many households share",
     "declared_cellular": "its requests, the connection-type database or an earlier day say so",
-    "cellular_neighbours": "most addresses of its prefix are cellular, and it has not kept to one place",
+    "cellular_neighbours": "most addresses of its prefix are cellular, and nothing shows that it is not",
     "one_device_far_apart": "one device used it in places far apart",
     "devices_far_apart": "different devices used it in places far apart, as with a VPN or a gateway",
     "shared_before": "it was shared on an earlier day, and has not been seen in just one place since",
     "no_sign_of_moving": "nothing calls it cellular, and no trusted fixes show it in places far apart",
 }
 FLAWS = {
-    "false_fixes": "not from the device (an IP database's guess, or typed in)",
+    "false_fixes": "not from the device (an IP database's guess, typed in or invented)",
     "coarse_fixes": "too coarse to name a block group",
-    "stale_fixes": "stale",
+    "stale_fixes": "perhaps stale or approximate, or from an unproven source",
     "too_fast_fixes": "impossibly far from the device's other fixes",
 }
 SOURCES = {

@@ -28,23 +28,16 @@ from hyperlocal_spark.inference.robust.ballots import (
 from hyperlocal_spark.inference.robust.scorecard import Corrections, Factor, Scorecard, banded, categorise
 from hyperlocal_spark.warehouse.tables import LEVELS
 
-SAME_PLACE_M = 250
+SAME_PLACE_M = 250  # Beyond the noise of two fixes.
 RADIUS_QUANTILE = 0.9
 MAX_PROBE_REQUESTS = 10  # What one visit may count for: its requests are right or wrong together.
 # Until the probes say better, the share of answers within each distance: of those at the right place, and of the rest.
 NEAR_LADDER = {25: 0.5, 60: 0.85, 120: 0.95}
 FAR_LADDER = {700: 0.15, 2000: 0.35, 5000: 0.55, 10_000: 0.7, 20_000: 0.85, 60_000: 0.95}
 RUNGS_M = (5, *NEAR_LADDER, SAME_PLACE_M, *FAR_LADDER, 3_000_000)  # None is nearer than the first, or beyond the last.
-FORGIVING = {
-    "block_group": 0.0002,
-    "tract": 0.0005,
-}  # The share of wrong places in the right area, for each metre across.
-SAME_COUNTY = 0.6
-CROSSINGS = {
-    "block_group": 1,
-    "tract": 0.6,
-    "county": 0.05,
-}  # Of block groups' borders, those that are also such an area's.
+# And the share of wrong places that are in the right area, for each metre that the block group is across.
+FORGIVING, SAME_COUNTY = {"block_group": 0.0002, "tract": 0.0005}, 0.6
+CROSSINGS = {"block_group": 1, "tract": 0.6, "county": 0.05}  # Of block groups' borders, those that are each level's.
 PROBES_PER_DEVICE = 2  # Roughly, in the several copies. They are not independent.
 
 SIZE_M = pl.col("area_m2").sqrt()
@@ -101,11 +94,8 @@ def unbiased(rarity: float) -> pl.Expr:
     Where memory misleads, the IP has passed to someone else, who is less likely to share: such probes are `rarity`
     times too few.
     """
-    return (
-        pl.when(pl.col("age") > 0, BASIS != Basis.PREFIX, pl.col("error_m") < SAME_PLACE_M, ~IS_AT_PLACE)
-        .then(rarity)
-        .otherwise(1)
-    )
+    rests_on_memory = (pl.col("age") > 0) & (BASIS != Basis.PREFIX) & (pl.col("error_m") < SAME_PLACE_M)
+    return pl.when(rests_on_memory, ~IS_AT_PLACE).then(rarity).otherwise(1)
 
 
 @dataclass(frozen=True)
@@ -116,11 +106,9 @@ class Calibration:
     def refitted(self, probes: pl.DataFrame, rarity: float = 1, ceiling: float = 1) -> Calibration:
         """`probes` are answers beside `true_lat`, `true_lon`, `true_geoid` and the `requests` that they stand for."""
         requests = pl.col("requests").clip(upper_bound=MAX_PROBE_REQUESTS)
-        probes = (
-            probes.drop_nulls(["geoid", "true_geoid"])
-            .with_columns(weight=requests / requests.sum().over("ip_key").sqrt())
-            .with_columns(pl.col("weight") / pl.mean("weight") / PROBES_PER_DEVICE * unbiased(rarity))
-        )
+        weight = requests / requests.sum().over("ip_key").sqrt()  # So are those of one address, mostly.
+        probes = probes.drop_nulls(["geoid", "true_geoid"]).with_columns(weight=weight)
+        probes = probes.with_columns(pl.col("weight") / pl.mean("weight") / PROBES_PER_DEVICE * unbiased(rarity))
         corrections = {
             name: self._scorecard(name).fitted(probes.filter(question.among), question.answer, pl.col("weight"))
             for name, question in QUESTIONS.items()
@@ -130,10 +118,10 @@ class Calibration:
     def rate(self, answers: pl.DataFrame, min_confidence: float) -> pl.DataFrame:
         """Gives each answer the finest `level` that is likely enough, with `area_id`, `confidence` and `radius_m`."""
         placed = answers.drop_nulls("geoid")
-        categories = {id(factors): categorise(placed, factors) for factors in (OF_PLACE, OF_NOISE, OF_MISTAKES)}
+        categories = categorise(placed, OF_PLACE | OF_NOISE | OF_MISTAKES)
 
         def chance(name: str) -> np.ndarray:
-            return self._scorecard(name).probability(placed, categories[id(QUESTIONS[name].factors)]).to_numpy()
+            return self._scorecard(name).probability(placed, categories).to_numpy()
 
         at = chance("place") * self.ceiling
         confidence = {
@@ -164,6 +152,5 @@ def _quantile(within: np.ndarray) -> np.ndarray:
     within, logs = np.maximum.accumulate(within, axis=1), np.log(RUNGS_M)
     rows, upper = np.arange(len(within)), (within < RADIUS_QUANTILE).sum(axis=1)
     below, above = within[rows, upper - 1], within[rows, upper]
-    return np.exp(
-        logs[upper - 1] + (logs[upper] - logs[upper - 1]) * (RADIUS_QUANTILE - below) / (above - below)
-    ).round()
+    between = (RADIUS_QUANTILE - below) / (above - below)
+    return np.exp(logs[upper - 1] + between * (logs[upper] - logs[upper - 1])).round()

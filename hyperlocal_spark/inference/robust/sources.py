@@ -16,7 +16,7 @@ from hyperlocal_spark.ingest.requests import MS, NETWORK
 # Strangers on one network are seldom this close, unless their coordinates come from that network.
 CLOSE_ON_CELLULAR_M, CLOSE_ON_FIXED_M = 1000, 250
 MAX_CLOSE_SHARE = 0.18  # Beyond what strangers on different networks show, which in one town is not little.
-NOISE_SIGMAS = 2
+NOISE_SIGMAS = 2  # That baseline is itself measured.
 STRANGERS_EACH = 2  # How many others each device is compared with.
 HANDOVER_MS, HANDOVER_M = 600_000, 1000  # A true fix stays put when its device changes network.
 MIN_STAYING_SHARE = 0.6  # Some are on the road.

@@ -53,6 +53,8 @@ VISITS = Shape(
     }
 )
 
+READ = ("lat", "lon", "error_m", "spread_m", "trust", "form", "precise", "too_fast")
+TRACK_OF_VISIT = pl.when("anonymous").then("visit").otherwise(pl.col("device") + pl.col("id_scope"))
 IS_USABLE_FIX = ((pl.col("trust") >= USABLE) & IS_PRECISE).fill_null(False)
 IS_GOOD_FIX = ((pl.col("trust") >= GOOD) & IS_PRECISE).fill_null(False)
 IS_MOVING = FORM == Form.MOVING
@@ -64,7 +66,7 @@ class Flaw(IntEnum):
 
     FALSE = 0  # From an IP database, or typed.
     COARSE = 1
-    STALE = 2
+    STALE = 2  # Or otherwise not trusted enough.
     TOO_FAST = 3
 
 
@@ -95,25 +97,17 @@ class VisitFinder:
     def __call__(self, requests: pl.DataFrame) -> pl.DataFrame:
         """Of some whole devices."""
         fixes = grade_fixes(requests.filter(LAT.is_not_null()), self.grades)
-        believed = (
-            fixes.filter(pl.col("source").is_in(self.trust.believed or []))
-            .group_by(visit_key=visit_key())
-            .len("believed")
-        )
+        of_believed = fixes.filter(pl.col("source").is_in(self.trust.believed or []))
+        believed = of_believed.group_by(visit_key=visit_key()).len("believed")
         visits = _sum_requests(requests).join(believed, "visit_key", "left")
         visits = visits.with_columns(visit_ids(visits["device"], visits["code"], self.day, self.key))
-        # Requests with no id are never linked.
-        visits = visits.with_columns(
-            track=pl.when("anonymous").then("visit").otherwise(pl.col("device") + pl.col("id_scope"))
-        )
-        readings = read_visits(fixes.drop_nulls("error_m")).join(
-            visits.select("visit_key", "visit", "track"), "visit_key"
-        )
+        visits = visits.with_columns(track=TRACK_OF_VISIT)
+
+        named = visits.select("visit_key", "visit", "track")
+        readings = read_visits(fixes.drop_nulls("error_m")).join(named, "visit_key")
         readings = self._judge(readings.gather(time_order(readings["track"], readings["start"], readings["visit"])))
         is_bot = pl.col("track").is_in(readings.filter("bot")["track"].implode())
-        read = readings.select(
-            "lat", "lon", "error_m", "spread_m", "trust", "form", "precise", "too_fast", point="one_point"
-        )
+        read = readings.select(*READ, point="one_point")
         flaw = (
             pl.when("too_fast")
             .then(Flaw.TOO_FAST)
@@ -149,12 +143,10 @@ class VisitFinder:
         fresh, jumped = pl.col("fresh"), pl.col("leapt") | pl.col("scattered")
         bot = (jumped.sum().over("track") >= BOT_JUMPS) & (jumped.mean().over("track") >= BOT_SHARE)
         # Of the two ends of a leap, the fresher is believed; if neither is fresher, neither is.
-        doubted = (pl.col("leapt") & (fresh <= fresh.shift())) | (
-            pl.col("leapt").shift(-1) & (fresh <= fresh.shift(-1))
-        )
-        trust = (
-            pl.when(pl.col("bot") | pl.col("scattered")).then(0.0).when(doubted).then(fresh * LEAPT).otherwise(fresh)
-        )
+        as_later = pl.col("leapt") & (fresh <= fresh.shift())
+        as_earlier = pl.col("leapt").shift(-1) & (fresh <= fresh.shift(-1))
+        doubted = pl.when(as_later | as_earlier).then(fresh * LEAPT).otherwise(fresh)
+        trust = pl.when(pl.col("bot") | pl.col("scattered")).then(0.0).otherwise(doubted)
         return moves.with_columns(bot=bot).with_columns(trust=trust, too_fast=trust < fresh)
 
     def _too_fast(self, metres: pl.Expr, ms: pl.Expr) -> pl.Expr:
