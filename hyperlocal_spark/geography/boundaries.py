@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.cores import find_cores
-from hyperlocal_spark.geography.geoids import census_of, read_geoids, stated_census
+from hyperlocal_spark.geography.geoids import STATES, census_of, read_geoids, stated_census
 from hyperlocal_spark.geography.pieces import cut_into_pieces
 from hyperlocal_spark.geography.polygons import centroids_and_areas, in_batches, sound
 from hyperlocal_spark.geography.vector_files import Layer, Shapes, local_files, read_layers, with_sidecars
@@ -47,6 +47,7 @@ def read_boundaries(paths: Iterable[str | Path] | str | Path, vintage: int | Non
     _refuse_duplicates(layers, ids)
     geoids, shapes = pl.concat(ids).to_numpy(), np.concatenate([_polygons_of(layer) for layer in layers])
     shapes, repaired = sound(shapes)
+    _refuse_two_ids_for_one_place(layers, geoids, shapes)
     kept = shapely.area(shapes) > 0
     geoids, shapes = geoids[kept], shapes[kept]
     label = str(census or f"{UNSTATED}-{hashlib.sha256(''.join(sorted(geoids)).encode()).hexdigest()[:8]}")
@@ -131,6 +132,21 @@ def _refuse_duplicates(layers: list[Layer], ids: list[pl.Series]) -> None:
             f"{repeated.len():,} block-group ids occur more than once, such as {repeated[0]} in {names}. "
             "Give each area once, with one shape for each id."
         )
+
+
+def _refuse_two_ids_for_one_place(layers: list[Layer], geoids: NDArray, shapes: Shapes) -> None:
+    """Compares each file with those before it, in the states that both have."""
+    states, start = geoids.astype("U2"), 0
+    for layer in layers:
+        own = slice(start, start + len(layer.shapes))
+        rivals = np.flatnonzero(np.isin(states[:start], states[own]))
+        if len(rivals) and (pair := _renumbered(geoids[rivals], shapes[rivals], geoids[own], shapes[own])):
+            cause = " Connecticut's counties got new codes in 2022." if pair[0].startswith(STATES["CT"]) else ""
+            raise InputError(
+                f"{layer.name} has {pair[0]} where another file has {pair[1]}, and many more differ.{cause} "
+                "Give each state's files of one year."
+            )
+        start = own.stop
 
 
 def _polygons_of(layer: Layer) -> Shapes:

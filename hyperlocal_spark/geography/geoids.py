@@ -53,7 +53,7 @@ def stated_census(layer: Layer) -> int | None:
     if id_column[-2:] in CENSUS_SUFFIXES:
         return CENSUS_SUFFIXES[id_column[-2:]]
     # Any other year in a name may be that of an export or a survey.
-    published = re.search(r"\b(?:tl|cb|gz)_(20\d\d)_", f"{layer.title} {layer.name}".lower())
+    published = re.search(r"(?<![a-z])(?:tl|cb|gz)_(20\d\d)_", f"{layer.title} {layer.name}".lower())
     return census_of(int(published[1])) if published else None
 
 

@@ -179,3 +179,17 @@ def test_unusable_files_are_refused_by_name(save, tmp_path):
 def test_the_bureaus_files_load_as_published(public_data, name, count, vintage):
     boundaries = read_boundaries(public_data / "census" / "as_published" / name)
     assert (len(boundaries.table), boundaries.vintage) == (count, vintage)
+
+
+@pytest.mark.parametrize(
+    ("other", "geoid", "complaint"),
+    [
+        ("tl_2022_09_bg.geojson", "091100001001", "Connecticut"),
+        ("ri_cb_2010_bg.geojson", "440010001001", "mix vintages"),
+    ],
+)
+def test_files_of_two_years_are_refused_within_one_load(save, other, geoid, complaint):
+    place = [shapely.box(-72.7, 41.7, -72.6, 41.8)]
+    files = [save("tl_2020_09_bg.geojson", place, GEOID=["090030001001"]), save(other, place, GEOID=[geoid])]
+    with pytest.raises(InputError, match=complaint):
+        read_boundaries(files)

@@ -181,6 +181,9 @@ def test_a_file_that_is_cut_short_fails_by_name(spark, tmp_path, name, lost):
         ("a.csv", gzip.compress(ROW.encode()), "is gzip data"),
         ("a.json", json.dumps([FLAT]), "not one object to a line"),
         ("a.json", json.dumps(FLAT) * 2, "not one object to a line"),
+        ("a", f"{json.dumps(FLAT)}," * 12, "not one object to a line"),
+        ("a.snappy", b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01" + bytes(range(1, 60)), "a.snappy"),
+        ("a.csv", f"ts,ip\n2026100112,{IP}\n", 'time_pattern = "yyyyMMddHH"'),
         ("a.parquet", b"PAR1" + IP.encode(), "a.parquet: it is cut short"),
         ("a.csv", "x" * 3_000_000, "over the limit of 1 MB"),
         ("a.jsonl.gz", '{"ts":1,"x":"' + "x" * 3_000_000, "over the limit of 1 MB"),
@@ -195,6 +198,24 @@ def test_logs_that_cannot_be_read_are_refused_with_the_cause(spark, tmp_path, na
         find_logs(spark, str(tmp_path), DAY, Settings())
     assert IP not in str(refused.value)
     assert ID not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("marker", "kind"),
+    [("_delta_log/0.json", "Delta"), (".hoodie/x", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+def test_a_folder_of_a_table_is_never_read_as_loose_files(spark, tmp_path, marker, kind):
+    write(tmp_path / marker, "{}")
+    write(tmp_path / f"data/day={DAY}/a.csv", f"{HEADER}\n{ROW}")
+    for path in ("data/day={date}", "data/*/*.csv", *([""] if kind != "Delta" else [])):
+        with pytest.raises(InputError, match=f"{kind} table"):
+            find_logs(spark, str(tmp_path / path), DAY, Settings())
+
+
+def test_a_fixs_type_may_be_named(spark, tmp_path):
+    kinds = [1, "2", "GPS_LOCATION", "IP", "USER_PROVIDED", "ZIP"]
+    path = write(tmp_path / "a.jsonl", json_lines(*(FLAT | {"geo_type": kind} for kind in kinds)))
+    assert [row["geo_type"] for row in read(spark, path)] == [1, 2, 1, 2, 3, None]
 
 
 def published_outcome(request):

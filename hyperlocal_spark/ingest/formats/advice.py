@@ -17,6 +17,7 @@ DATA = re.compile(
 READABLE_TIME = re.compile(
     r"\d{4}[-/]\d\d?[-/]\d\d?[T ]\d\d?:\d\d(?!.*[AaPp][Mm]$).*|\d{9,19}([.,]\d*)?|\d\.\d{8,}[eE]\+?\d+"
 )
+COMPACT_TIME = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])\d*")
 READABLE_DEGREES = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+\.?([eE][-+]?[0-9]+)?")
 MAX_NAMES_LISTED = 40
 HIDDEN = "(hidden)"

@@ -13,6 +13,7 @@ from pyspark.sql.types import StringType
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.formats import consent_columns, leaks
 from hyperlocal_spark.ingest.formats.advice import (
+    COMPACT_TIME,
     MAX_NAMES_LISTED,
     READABLE_DEGREES,
     READABLE_TIME,
@@ -259,6 +260,11 @@ class Batch:
             require_valid_pattern(self.rows.sparkSession, self.source.time_pattern)
             return
         times = self._sample("ts")
+        if times and self.source.time_unit == "auto" and all(map(COMPACT_TIME.fullmatch, times)):
+            raise InputError(
+                f"The times in {self.name} could be epoch numbers or dates with no punctuation. Say which, by "
+                f'{self.table}.time_pattern = "{"yyyyMMddHHmmssSSS"[: len(times[0])]}" or by {self.table}.time_unit.'
+            )
         if len(times) > 1 and not any(map(READABLE_TIME.fullmatch, times)):
             raise InputError(
                 f"The times in {self.name} are written like {shape(times[0])}, which is neither ISO 8601 nor an epoch "

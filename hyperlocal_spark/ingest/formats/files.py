@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
@@ -14,6 +15,7 @@ from hyperlocal_spark.runtime.storage import absolute
 
 DATE = re.compile(r"\{date(?::([^}]*))?\}")
 PARTITIONS = re.compile(r"(?:/[^/=]+=[^/]*)+(?=/[^/]*$)")
+TABLE_FOLDERS = ("_delta_log", ".hoodie", "metadata")
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2")
 
 
@@ -44,7 +46,9 @@ def list_files(store: HadoopFiles, pattern: str) -> list[LogFile]:
     try:
         # A name that exists is taken as it is, even if it looks like a glob.
         exact = store.find(as_uri(pattern))
-        return list(_walk(store, [exact] if exact else filter(_is_visible, store.glob(as_uri(pattern)))))
+        found = [exact] if exact else list(filter(_is_visible, store.glob(as_uri(pattern))))
+        _refuse_part_of_table(store, found)
+        return list(_walk(store, found))
     except (Py4JJavaError, PySparkException) as error:
         raise InputError(f"Cannot list {pattern}: {_reason(error)}. Check the path and your access.") from None
 
@@ -59,9 +63,34 @@ def _walk(store: HadoopFiles, entries: Iterable[Entry]) -> Iterator[LogFile]:
         if any(child.path.endswith("/_delta_log") for child in children):
             yield LogFile(path, 0, is_delta_table=True)
         elif entry.is_folder:
+            _refuse_other_table(store, entry.path, {child.path.rpartition("/")[2] for child in children})
             yield from _walk(store, filter(_is_visible, children))
         elif entry.size:
             yield LogFile(path, entry.size)
+
+
+def _refuse_part_of_table(store: HadoopFiles, found: Iterable[Entry]) -> None:
+    """A table's folder also holds the files that it has replaced, so read as files its rows are doubled."""
+    above = {entry.path[: slash.start()] for entry in found for slash in re.finditer("(?<![:/])/", entry.path)}
+    for folder in sorted(above):
+        with suppress(Py4JJavaError, PySparkException):  # We may be allowed to see only the logs.
+            names = {name for name in TABLE_FOLDERS if store.find(f"{folder}/{name}")}
+            if "_delta_log" in names:
+                table = folder.removeprefix("file:")
+                raise InputError(
+                    f"The logs lie inside the Delta table {table}. Give that folder; the day is found in it."
+                )
+            _refuse_other_table(store, folder, names)
+
+
+def _refuse_other_table(store: HadoopFiles, folder: str, names: set[str]) -> None:
+    metadata = store.children(f"{folder}/metadata") if "metadata" in names else []
+    is_iceberg = any(entry.path.endswith(".metadata.json") for entry in metadata)
+    if is_iceberg or ".hoodie" in names:
+        raise InputError(
+            f"{folder.removeprefix('file:')} is {'an Iceberg' if is_iceberg else 'a Hudi'} table, whose files cannot "
+            "be read one by one. Export the day's rows as Parquet."
+        )
 
 
 def _is_visible(entry: Entry) -> bool:

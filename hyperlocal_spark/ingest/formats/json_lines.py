@@ -100,6 +100,16 @@ def parse_object(line: bytes) -> dict[str, Any] | None:
     return parsed if isinstance(parsed, dict) else None
 
 
+def begins_with_several(head: bytes) -> bool:
+    """Whether another object follows the first on its line, where Spark would pass over it."""
+    text = head.decode(errors="replace").lstrip()
+    try:
+        _, end = json.JSONDecoder(strict=False).raw_decode(text)
+    except ValueError, RecursionError:
+        return False
+    return text.startswith("{") and text[end:].lstrip(", \t").startswith("{")
+
+
 def _leaves(node: dict[str, Any], parent: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Any]]:
     for key, value in node.items():
         if not isinstance(value, dict):

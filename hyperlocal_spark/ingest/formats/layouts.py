@@ -26,8 +26,8 @@ SAMPLE_LINES = 1000  # Over all of a source's files.
 MIN_LINES_A_FILE = 4
 USUAL_LINE_BYTES = 1024
 THREADS = 8  # An object store answers slowly, and in parallel.
-# An array, an indented object, and objects with no line break between them.
-NOT_JSON_LINES = [re.compile(start) for start in (rb"\s*\[\s*\{", rb"\s*\{\s*\n", rb'\{[^\n]*?\} ?\{"')]
+NOT_JSON_LINES = re.compile(rb"\s*\[\s*\{|\s*\{\s*\n")  # An array, or an indented object.
+BLOCK_CODECS, MAX_EMPTY_BYTES = (".snappy", ".lz4"), 16  # Hadoop reads another program's framing of these as empty.
 NOT_TEXT = {
     b"\x1f\x8b": "is gzip data. End its name in .gz",
     b"\x28\xb5\x2f\xfd": "is zstd data. End its name in .zst",
@@ -79,9 +79,11 @@ def _text_layout(file: LogFile, head: bytes, lines: list[bytes], source: Source,
             raise InputError(f"{file.path} {problem}.")
     if b"\0" in head[:64]:
         raise InputError(f"{file.path} is not UTF-8 text. Save it as UTF-8 CSV or JSON Lines, or as Parquet.")
+    if not head and file.path.endswith(BLOCK_CODECS) and file.size > MAX_EMPTY_BYTES:
+        raise InputError(f"{file.path} is not in Hadoop's framing of that codec. Compress it as .gz or .zst.")
     if not head.strip():
         return None
-    if any(pattern.match(head) for pattern in NOT_JSON_LINES):
+    if NOT_JSON_LINES.match(head) or json_lines.begins_with_several(head):
         raise InputError(f"{file.path} is JSON, but not one object to a line. Convert it, as `jq -c` does.")
     if not lines:
         raise InputError(f"The first line of {file.path} is over the limit of {MAX_LINE_BYTES >> 20} MB. Remove it.")

@@ -39,6 +39,7 @@ US = (
     *("as", "asm", "american samoa", "016", "16", "mp", "mnp", "northern mariana islands", "580", "um", "umi", "581"),
 )
 NO_COUNTRY = (*MISSING, "--", "zz", "zzz", "xx", "xxx", "unk")
+GEO_TYPES = {1: "(^|_)gps", 2: "(^|_)ip($|[_ ])", 3: "(^|_)user"}
 CELLULAR = "^([3-7]([.]0)?$|[2-6]g|cell|mobile|carrier|wwan|lte|nr$|edge|gprs|umts|hs.?pa|cdma|connection_?cell)"
 NOT_CELLULAR = "^([12]([.]0)?$|wi.?fi|wlan|wired|ethernet|cable|dsl|fib|broadband|corporate|dial|satellite|fixed)"
 
@@ -75,7 +76,8 @@ def screen(
         "ifa_type": first("ifa_type", "string", word),
         "ip": first_of(ip, "string"),
         "cellular": first("connection_type", "boolean", _is_cellular),
-        **{name: first(name, "double", number) for name in ("lat", "lon", "geo_type")},
+        **{name: first(name, "double", number) for name in ("lat", "lon")},
+        "geo_type": first("geo_type", "double", _geo_type),
         **{name: first(name, "double", amount) for name in ("accuracy", "lastfix")},
         "gpp": consent.gpp_strings(fields.get("gpp", ())),
         "flaw": F.lit(None).cast("int") if flaw is None else flaw,
@@ -142,6 +144,14 @@ def _is_cellular(value: Value) -> Column:
         .when(name.rlike(NOT_CELLULAR), False)
         .when(name.rlike(CELLULAR), True)
     )
+
+
+def _geo_type(value: Value) -> Column:
+    """By number, or by name as Protobuf's JSON has it."""
+    if value.is_number:
+        return number(value)
+    name = word(value)
+    return F.coalesce(number(value), *(F.when(name.rlike(pattern), code) for code, pattern in GEO_TYPES.items()))
 
 
 def _is_abroad(value: Value) -> Column:
