@@ -36,7 +36,7 @@ $(TOOLS)/.installed: tests/proofs/airflow-requirements.txt
 bench: $(BIN)/.installed
 	$(BIN)/python benchmarks/speed.py build/bench-$(PEOPLE) --people $(PEOPLE)
 
-# About 25 minutes on two cores. DATA is the folder of block groups and traces that docs/accuracy.md describes.
+# About half an hour on two cores. DATA is the folder of block groups and traces that docs/accuracy.md describes.
 accuracy: $(BIN)/.installed
 	$(BIN)/python benchmarks/accuracy.py $(or $(DATA),$(error Name the folder, as in make accuracy DATA=data)) build/accuracy
 
