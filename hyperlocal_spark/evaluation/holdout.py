@@ -11,9 +11,9 @@ import polars as pl
 from hyperlocal_spark.geography.coordinates import LAT
 from hyperlocal_spark.inference.robust import fixes
 from hyperlocal_spark.inference.robust.draws import draw
-from hyperlocal_spark.inference.robust.probes import APP_ON_NETWORK, IS_SURE
+from hyperlocal_spark.inference.robust.probes import APP_ON_NETWORK
 from hyperlocal_spark.inference.robust.readings import RESOLD_MS
-from hyperlocal_spark.inference.robust.visits import VisitFinder
+from hyperlocal_spark.inference.robust.visits import IS_SURE, VisitFinder
 from hyperlocal_spark.ingest.requests import REQUESTS, SLOT_MS, Requests
 from hyperlocal_spark.runtime.buckets import Rows, Shape, apply, split
 from hyperlocal_spark.serving.answers import NodeNamer

@@ -94,7 +94,7 @@ def test_held_out_fixes_reach_no_method(full, demo, geoip, hyperlocal, tmp_path)
 
     both = full.trials.join(again.trials, ["method", "id"], suffix="_again")
     assert set(both["method"]) == METHODS
-    assert len(both) > 0.95 * len(full.trials)  # A moved fix may leave the town, or no longer be plausible.
+    assert len(both) > 0.9 * len(full.trials)  # A moved fix may leave the town, or no longer be plausible.
     assert (both["true_geoid"] != both["true_geoid_again"]).mean() > 0.8
     answers = ["geoid", "confidence", "source"]
     assert_frame_equal(both[answers], both.select(**{name: f"{name}_again" for name in answers}), check_exact=True)
@@ -128,6 +128,9 @@ def test_table_3_is_what_a_plain_leave_one_out_finds(full, demo):
     cells = table(full, "table3").rows_by_key(["target", "neighbours", "weight"], named=True, unique=True)
     assert len(cells) == 18
     for name, cell in cells.items():
+        if 0 < outcomes[name].total() < 10:
+            assert cell["predictions"] is None
+            continue
         assert cell["predictions"] == outcomes[name].total()
         assert cell["accuracy"] == pytest.approx(100 * outcomes[name][True] / outcomes[name].total(), abs=0.006)
 

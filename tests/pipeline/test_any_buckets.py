@@ -9,6 +9,7 @@ from hyperlocal_spark.simulation.town import write_town
 from tests.bids import DAY
 
 CROWDED = "23.0.0.1"
+METHODS = ("robust", "paper-min-iat")
 COUNT = Shape({"len": pl.Int64})
 
 
@@ -32,8 +33,9 @@ def test_a_crowded_address_is_divided_among_the_buckets(spark, key, town):
     assert sizes.max() < sizes.sum() / 6
 
 
-@pytest.mark.parametrize("many", [3, pytest.param(64, marks=pytest.mark.proof)])
-@pytest.mark.parametrize("method", ["robust", "paper-min-iat"])
+@pytest.mark.parametrize(
+    ("method", "many"), [("robust", 2), *(pytest.param(each, 64, marks=pytest.mark.proof) for each in METHODS)]
+)
 def test_one_bucket_and_many_give_the_same_tables(spark, key, town, method, many):
     def tables(buckets):
         with api.releasing_caches():

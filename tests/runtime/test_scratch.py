@@ -15,7 +15,7 @@ sys.stdin.read()
 """
 SPARK = """
 import sys
-from hyperlocal_spark.session import start_spark
+from hyperlocal_spark.runtime.session import start_spark
 start_spark({"spark.local.dir": sys.argv[1], "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"})
 print(flush=True)
 sys.stdin.read()

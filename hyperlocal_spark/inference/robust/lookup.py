@@ -12,13 +12,13 @@ from hyperlocal_spark.inference.robust.draws import draw
 from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED, KIND, age_days, recall
 from hyperlocal_spark.inference.robust.positions import POSITIONS, Role, as_positions
 from hyperlocal_spark.inference.robust.probes import (
-    IS_SURE,
     TRACK,
     as_probes,
     as_truths,
     thinned,
     without_places_of,
 )
+from hyperlocal_spark.inference.robust.visits import IS_SURE
 from hyperlocal_spark.ingest.requests import NETWORK
 from hyperlocal_spark.runtime.buckets import Rows, Shape, split
 from hyperlocal_spark.runtime.indexing import positions_in

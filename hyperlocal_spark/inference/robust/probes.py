@@ -15,7 +15,7 @@ from hyperlocal_spark.inference.robust.evidence import HAS_PLACE, IS_FIXED
 from hyperlocal_spark.inference.robust.fixes import ROUNDING_ERROR_M, point_position
 from hyperlocal_spark.inference.robust.positions import Role, as_own_fixes, as_positions
 from hyperlocal_spark.inference.robust.readings import FORM, Form
-from hyperlocal_spark.inference.robust.visits import IS_GOOD_FIX, IS_MOVING, IS_TODAY, IS_USABLE_FIX
+from hyperlocal_spark.inference.robust.visits import IS_GOOD_FIX, IS_MOVING, IS_SURE, IS_USABLE_FIX
 from hyperlocal_spark.ingest.requests import NETWORK
 from hyperlocal_spark.runtime.buckets import Shape
 
@@ -41,8 +41,6 @@ APP_ON_NETWORK = NETWORK + pl.col("app_id")
 NEVER_SHARES, BY_APP = pl.lit(True), draw(APP, "hiding") < 0.5
 BY_VISIT = pl.col("truncated") | (draw(pl.col("visit"), "hiding") < LAPSES)
 GAPS = (NEVER_SHARES, BY_APP, BY_VISIT)
-# Fixes that can stand as the truth.
-IS_SURE = IS_GOOD_FIX & IS_TODAY & (FORM <= Form.MOVING)
 
 
 def thinned(visits: pl.DataFrame, group: pl.Expr) -> pl.DataFrame:
@@ -54,8 +52,7 @@ def with_copies(
     visits: pl.DataFrame, history: pl.DataFrame, share: float
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The visits and the history with their copies, marked by `real` and `probed`, and the truths that were hidden."""
-    may_probe = draw(TRACK, "probe") < share
-    probes = visits.filter(may_probe, _shares(TRACK, visits.filter(may_probe, IS_SURE, ~pl.col("anonymous"))))
+    probes = visits.filter("tells", draw(TRACK, "probe") < share)
     nearby, remembered = (
         thinned(visits.filter(_is_around(probes)), pl.col("ip_key")),
         history.filter(_shares(NETWORK, probes)),

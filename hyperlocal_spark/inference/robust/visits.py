@@ -49,6 +49,7 @@ VISITS = Shape(
         # How many of its requests lack a good fix, how many of those sent coordinates, and why those are not good.
         **dict.fromkeys(("requests", "unlocated", "discounted"), pl.UInt32),
         "flaw": pl.Int8,
+        "tells": pl.Boolean,  # Its device sent a sure fix, here or elsewhere.
         "misleading": pl.Boolean,  # Some came from a believed source.
     }
 )
@@ -59,6 +60,7 @@ IS_USABLE_FIX = ((pl.col("trust") >= USABLE) & IS_PRECISE).fill_null(False)
 IS_GOOD_FIX = ((pl.col("trust") >= GOOD) & IS_PRECISE).fill_null(False)
 IS_MOVING = FORM == Form.MOVING
 IS_TODAY = pl.col("start") >= 0
+IS_SURE = IS_GOOD_FIX & IS_TODAY & (FORM <= Form.MOVING)  # Such a fix can stand as the truth.
 
 
 class Flaw(IntEnum):
@@ -119,7 +121,8 @@ class VisitFinder:
         )
         good = pl.when(IS_GOOD_FIX).then("precise").otherwise(0)
         homes = pl.when(~pl.col("cellular").fill_null(False), ~pl.col("truncated")).then(IP).n_unique().over("track")
-        return visits.hstack(read.gather(positions_in(readings["visit"], visits["visit"]))).with_columns(
+        visits = visits.hstack(read.gather(positions_in(readings["visit"], visits["visit"])))
+        return visits.with_columns(
             pl.when(pl.col("trust") > 0).then(pl.col("lat", "lon", "error_m", "spread_m")),
             track=pl.when(is_bot).then("visit").otherwise("track"),  # A bot's requests say nothing of one another.
             voice=(MAX_HOMES / homes).clip(upper_bound=1) ** 2,
@@ -128,6 +131,7 @@ class VisitFinder:
             discounted=pl.col("sent") - good,
             misleading=pl.col("believed").fill_null(0) > good,
             flaw=flaw,
+            tells=pl.col("track").is_in(visits.filter(IS_SURE, ~pl.col("anonymous"))["track"].implode()),
         )
 
     def _judge(self, readings: pl.DataFrame) -> pl.DataFrame:
