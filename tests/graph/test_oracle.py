@@ -34,7 +34,12 @@ def random_bids(seed, centre):
 
 
 @pytest.mark.parametrize(
-    ("seed", "partitions", "buckets", "centre"), [(1, 1, 1, (41, -74)), (2, 3, 2, (52, 180)), (3, 7, 6, (41, -74))]
+    ("seed", "partitions", "buckets", "centre"),
+    [
+        pytest.param(1, 1, 1, (41, -74), marks=pytest.mark.proof),
+        pytest.param(2, 3, 2, (52, 180), marks=pytest.mark.proof),
+        (3, 7, 6, (41, -74)),
+    ],
 )
 def test_the_job_agrees_with_networkx(spark, key, seed, partitions, buckets, centre):
     bids = list(random_bids(seed, centre))

@@ -106,6 +106,7 @@ def test_its_other_requests_are_counted_as_opt_out_device(folder):
     assert funnel["requests"].sum() == len(ROWS)
 
 
+@pytest.mark.proof
 def test_evaluate_leaves_them_out_too(hyperlocal, folder, tmp_path):
     arguments = ("--date", DAY, "--logs", folder / "logs", "--warehouse", folder / "w", "--out", tmp_path)
     assert hyperlocal("evaluate", *arguments, "--set", *OVERRIDES, "--set", "evaluation.min_cell=1")[0] == 0

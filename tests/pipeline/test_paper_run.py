@@ -169,6 +169,7 @@ def test_enrich_leaves_a_folder_of_other_files_alone(folder, hyperlocal, tmp_pat
     assert "new or empty folder" in message
 
 
+@pytest.mark.proof
 def test_a_rerun_whose_result_is_empty_empties_that_day_and_no_other(folder, hyperlocal, tmp_path):
     warehouse, later = shutil.copytree(folder / "w", tmp_path / "w"), DAY + timedelta(1)
     options = ("--warehouse", warehouse, "--method", "paper-num-moves", "--force")

@@ -107,6 +107,7 @@ def test_confidence_falls_in_the_second_round(folder, answers, key):
 
 
 @pytest.mark.parametrize(("rule", "off_the_map"), [("polygon", None), ("centroid", geoid(9, 0))])
+@pytest.mark.proof
 def test_the_rule_decides_a_fix_just_off_the_map_and_not_one_within(spark, key, folder, rule, off_the_map):
     bids = [*burst("a", "23.0.0.1", 100, inside(2, 2)), *burst("b", "23.0.1.1", 100, inside(9.6, 0))]
     settings = api.load_settings(overrides=[f"geography.assign={rule}", "robust.min_confidence=0"])
@@ -151,6 +152,7 @@ def test_a_rerun_in_other_buckets_gives_the_same_tables(spark, key, folder, tmp_
         assert stored(again, table) == stored(folder / "w", table)
 
 
+@pytest.mark.proof
 def test_a_day_with_no_usable_request_keeps_what_is_remembered(spark, key, folder, tmp_path):
     again = shutil.copytree(folder / "w", tmp_path / "w")
     api.run_day(spark, NEXT, save_logs(tmp_path / "logs", CASES["opted out"]), again, key, force=True)
@@ -159,6 +161,7 @@ def test_a_day_with_no_usable_request_keeps_what_is_remembered(spark, key, folde
 
 
 @pytest.mark.parametrize("method", ["robust", "paper-min-iat"])
+@pytest.mark.proof
 def test_a_day_with_no_fix_and_no_move_runs_and_enriches_in_several_buckets(spark, key, tmp_path, method):
     logs = save_logs(tmp_path / "logs", [bid("a", "23.0.0.1", 0), bid("a", "23.0.0.1", 0, day=NEXT)])
     settings = api.load_settings(overrides=[f"inference.method={method}", "runtime.buckets=3"])

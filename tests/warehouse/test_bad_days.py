@@ -68,6 +68,7 @@ def test_the_sound_ssps_are_not_blamed(verdict):
     assert set(re.findall(r"SSP '(\w+)'", verdict)) == {"alder", "birch", "cedar"}
 
 
+@pytest.mark.proof
 def test_the_same_day_unspoilt_is_published_and_can_be_undone(hyperlocal, town, first_day, tmp_path):
     warehouse = Warehouse(shutil.copytree(first_day, tmp_path / "warehouse"))
     where = ("--warehouse", warehouse.uri)

@@ -20,6 +20,7 @@ def through_spark(spark, day, *names):
     return replace(day, tables=day.tables | frames)
 
 
+@pytest.mark.proof
 def test_spark_and_deltalake_take_turns_at_the_same_tables(spark, warehouse, tmp_path, hyperlocal):
     mixed = Warehouse(tmp_path / "an {odd} folder* #1 %20 é")
     for each, convert in ((warehouse, lambda day, *_: day), (mixed, lambda *given: through_spark(spark, *given))):
