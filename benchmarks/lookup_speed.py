@@ -10,7 +10,8 @@ from ipaddress import IPv4Address, IPv6Address
 import pyarrow as pa
 
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.lookup import Keyer, Lookup, describe_keying
+from hyperlocal_spark.lookup import Lookup
+from hyperlocal_spark.lookup.keyer import Keyer, describe_keying
 from hyperlocal_spark.serving.export import export_lookup
 from hyperlocal_spark.settings.operations import Gate
 from hyperlocal_spark.warehouse import DayResult, Warehouse, tables

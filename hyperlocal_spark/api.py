@@ -14,7 +14,7 @@ from hyperlocal_spark.geography.boundaries import read_boundaries
 from hyperlocal_spark.graph import paper
 from hyperlocal_spark.identity.keys import Key, load_key
 from hyperlocal_spark.inference import wvrn
-from hyperlocal_spark.ingest.logs import find_logs, screen_logs
+from hyperlocal_spark.ingest.logs import GivenLogs, find_logs
 from hyperlocal_spark.ingest.profile import funnel
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
 from hyperlocal_spark.pipeline import enrich, run
@@ -54,7 +54,7 @@ Location = str | Path
 def run_day(
     spark: SparkSession,
     day: date,
-    logs: Location | None,
+    logs: Location | DataFrame | None,
     warehouse: Location,
     key: Key,
     settings: Settings = DEFAULTS,
@@ -65,7 +65,7 @@ def run_day(
     """What `hyperlocal run` does. Returns the day's row of `days`."""
     paths = [str(path) for path in boundaries]
     (record,) = run.run_days(
-        spark, [day], _text(logs), Warehouse(warehouse), key, settings, boundaries=paths, force=force
+        spark, [day], _given(logs), Warehouse(warehouse), key, settings, boundaries=paths, force=force
     )
     return record
 
@@ -73,18 +73,27 @@ def run_day(
 def enrich_day(
     spark: SparkSession,
     day: date,
-    logs: Location | None,
+    logs: Location | DataFrame | None,
     warehouse: Location,
     key: Key,
     settings: Settings = DEFAULTS,
     *,
     keep: Sequence[str] = (),
+    attributes: Sequence[str] = (),
     lookup_only: bool = False,
 ) -> DataFrame:
     """The rows that `hyperlocal enrich` writes."""
-    files = find_logs(spark, _text(logs), day, settings)
+    files = find_logs(spark, _given(logs), day, settings)
     rows, schema = enrich.enrich_day(
-        spark, day, files, Warehouse(warehouse), key, settings, keep=keep, lookup_only=lookup_only
+        spark,
+        day,
+        files,
+        Warehouse(warehouse),
+        key,
+        settings,
+        keep=keep,
+        attributes=attributes,
+        lookup_only=lookup_only,
     )
     return rows.to_spark(schema)
 
@@ -110,7 +119,8 @@ def read_block_groups(spark: SparkSession, *paths: Location) -> DataFrame:
 
 def read_requests(logs: DataFrame, day: date, key: Key, settings: Settings = DEFAULTS) -> Requests:
     """Maps, screens and keys a DataFrame of logs."""
-    return prepare_requests(screen_logs(logs, day, settings), day, make_keying(key, settings), settings, logs.count())
+    found = find_logs(logs.sparkSession, logs, day, settings)
+    return prepare_requests(found.read(), day, make_keying(key, settings), settings, found.estimated_rows)
 
 
 def count_outcomes(requests: Requests, settings: Settings = DEFAULTS) -> DataFrame:
@@ -143,5 +153,5 @@ def locate_requests(requests: Requests, block_groups: DataFrame, settings: Setti
     return {table.name: rows.select(table.schema.names) for table, rows in located.tables.items()}
 
 
-def _text(location: Location | None) -> str | None:
-    return None if location is None else str(location)
+def _given(logs: Location | DataFrame | None) -> GivenLogs:
+    return str(logs) if isinstance(logs, Path) else logs

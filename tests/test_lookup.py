@@ -6,13 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.address_keys import address_keys
-from hyperlocal_spark.lookup import Answer, Keyer, Lookup, describe_keying
+from hyperlocal_spark.lookup import Answer, Lookup
+from hyperlocal_spark.lookup.keyer import Keyer, describe_keying
 from hyperlocal_spark.serving.export import export_lookup
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.warehouse import Warehouse
@@ -100,6 +102,8 @@ DAMAGES = {
         None,
     ],
     "*/*.parquet": [*UNREADABLE, None],
+    "*/index-*.arrow": UNREADABLE,
+    "*/areas.arrow": UNREADABLE,
 }
 
 
@@ -130,6 +134,11 @@ spellings = st.one_of(
     v4.map("::ffff:{}".format),
     v4.map(" {}/32 ".format),
     v4.map("{}/24".format),
+    v4.map("{}:8080".format),
+    v4.map("64:FF9B::{}".format),
+    v4.map(lambda ip: ip.rpartition(".")[0] + ".*"),
+    v4.map(lambda ip: str(ipaddress.IPv6Address(0x2002 << 112 | int(ipaddress.ip_address(ip)) << 80 | 5))),
+    v6.map("[{}]:443".format),
     v6,
     v6.map("{}/56".format),
     st.text("0123456789abcdefABCDEF", min_size=32, max_size=32),
@@ -159,12 +168,29 @@ def test_neither_it_nor_the_warehouse_imports_spark():
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
-def test_the_manuals_javascript_gives_the_same_answers(exported, tmp_path):
-    exported()
-    export_lookup(Warehouse(tmp_path / "warehouse"), str(tmp_path / "exports"), file_format="csv")
+def test_the_manuals_javascript_gives_the_same_answers_and_the_manifests_keys(exported, tmp_path):
+    v6 = [answer("2601:0:0:3::/64", SMALL), answer("2601::/48", LARGE)]
+    exported([answer(HOME, SMALL), answer(CARRIER, None), answer(NETWORK, SMALL[:11]), *v6])
+    made = export_lookup(Warehouse(tmp_path / "warehouse"), str(tmp_path / "exports"), file_format="csv")
+    vectors = made.manifest["key"]["test_vectors"]
+    ips = [HOME, CARRIER, "24.10.20.77", "25.0.0.1", "2601::3:A:0:0:1", "2601::1", "2602::1", f"::ffff:{HOME}"]
+    ips += [f"64:ff9b::{HOME}", "2002:180a:141e::1"]
     manual = Path(__file__).parents[1] / "docs" / "bidder.md"
     script = manual.read_text().split("```js")[1].split("```")[0]
-    script += f"console.log(JSON.stringify({[HOME, CARRIER, '24.10.20.77', '25.0.0.1']}.map((ip) => areaOf(ip))))"
+    script += f"const keys = {[each['given'] for each in vectors]}.map((ip) => String(keyOf(namesOf(ip)[0])));"
+    script += f"console.log(JSON.stringify([{ips}.map((ip) => areaOf(ip)), keys]))"
     environment = os.environ | {"HYPERLOCAL_KEY": KEY.secret.decode()}
     printed = subprocess.check_output(["node", "--input-type=module", "--eval", script], cwd=tmp_path, env=environment)
-    assert json.loads(printed) == [SMALL, None, SMALL[:11], None]
+    areas, keys = json.loads(printed)
+    assert areas == [SMALL, None, SMALL[:11], None, SMALL, LARGE, None, SMALL, SMALL, SMALL]
+    assert keys == [each["ip_key"] for each in vectors]
+
+
+def test_the_index_is_mapped_and_a_copy_without_it_answers_alike(exported):
+    folder = exported([answer(f"24.0.{host // 256}.{host % 256}", SMALL) for host in range(5000)])
+    index, before = next(folder.glob("*/index-*")), pa.total_allocated_bytes()
+    lookup = Lookup(folder, KEY.secret)
+    assert pa.total_allocated_bytes() - before < 5000
+    assert index.stat().st_size < 40 * len(lookup)
+    index.unlink()
+    assert Lookup(folder, KEY.secret).get("24.0.1.7") == lookup.get("24.0.1.7") is not None

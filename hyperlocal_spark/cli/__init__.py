@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from hyperlocal_spark.cli.app import app
+from hyperlocal_spark.cli.app import NOT_READY, app
 from hyperlocal_spark.errors import DayHeld, InputError
 
 # Each adds its commands to `app`, in the order that --help lists them.
@@ -17,6 +17,7 @@ COMMAND_MODULES = (
     "evaluate",
     "explain",
     "operations",
+    "attributes",
     "export",
     "forget",
     "cluster",
@@ -33,6 +34,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="hyperlocal")
     except (InputError, DayHeld) as error:
         print(error, file=sys.stderr)
-        sys.exit(3 if isinstance(error, DayHeld) else 2)
+        sys.exit(NOT_READY if isinstance(error, DayHeld) else 2)
     finally:
         progress.handlers = []

@@ -19,6 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+NOT_READY = 3  # The exit code for a day that is held, late or stale.
+
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE.toml", help="Settings.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="One setting.")]
 Day = Annotated[str, typer.Option("--date", metavar="YYYY-MM-DD", help="The day, in UTC.")]
@@ -30,6 +32,12 @@ WarehousePath = Annotated[str, typer.Option("--warehouse", metavar="PATH", help=
 KeyFile = Annotated[
     str | None, typer.Option("--key-file", metavar="PATH", help="Holds the secret; else HYPERLOCAL_KEY does.")
 ]
+
+With = Annotated[list[str] | None, typer.Option("--with", metavar="COLUMN,...", help="Attributes of the area to add.")]
+
+
+def parse_names(lists: list[str] | None) -> list[str]:
+    return [name.strip() for names in lists or () for name in names.split(",") if name.strip()]
 
 
 def parse_day(text: str) -> date:

@@ -1,4 +1,4 @@
-"""`boundaries load`, `download` and `sensitive`."""
+"""`boundaries load`, `download`, `vintage` and `sensitive`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 
 from hyperlocal_spark.cli.app import Config, Overrides, WarehousePath, app
 lazy from hyperlocal_spark.geography.download import BUREAU, download_block_groups
-lazy from hyperlocal_spark.pipeline.boundaries import load_boundaries
+lazy from hyperlocal_spark.pipeline.boundaries import load_boundaries, state_vintage
 lazy from hyperlocal_spark.pipeline.sensitive import load_places
 lazy from hyperlocal_spark.runtime.storage import use_spark_properties
 lazy from hyperlocal_spark.settings import load_settings
@@ -53,6 +53,19 @@ def download(
 
     codes = " ".join([*(states or ()), *context.args]).replace(",", " ").split()
     _store(download_block_groups(year, codes, mirror or BUREAU), warehouse, None, replace)
+
+
+@boundaries.command()
+def vintage(
+    year: Annotated[int, typer.Argument(metavar="YEAR", help="Of the files that were loaded.")],
+    warehouse: WarehousePath,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """States the vintage of block groups that were loaded without one."""
+    _configure(config, overrides)
+
+    print(f"The warehouse's block groups are of vintage {state_vintage(Warehouse(warehouse), year)}.")
 
 
 @boundaries.command()

@@ -1,18 +1,20 @@
-"""`check`."""
+"""`check` and `arrived`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
 
-from hyperlocal_spark.cli.app import Config, LogsPath, Overrides, app, parse_day
+from hyperlocal_spark.cli.app import NOT_READY, Config, Day, LogsPath, Overrides, app, parse_day
 lazy from hyperlocal_spark.ingest.formats.advice import shown
 lazy from hyperlocal_spark.pipeline.check import Findings, check_logs
+lazy from hyperlocal_spark.pipeline.late_logs import awaited
 lazy from hyperlocal_spark.runtime.progress import stage
 lazy from hyperlocal_spark.runtime.session import start_spark
 lazy from hyperlocal_spark.settings import load_settings
 
-MAX_SSPS_SHOWN = 40
+MAX_SSPS_SHOWN, MAX_FILES_SHOWN = 40, 20
 
 
 @app.command()
@@ -31,11 +33,34 @@ def check(
     print("\n".join(report(findings)))
 
 
+@app.command()
+def arrived(
+    date: Day,
+    logs: LogsPath = None,
+    marker: Annotated[str | None, typer.Option(metavar="PATH", help="One more file to wait for.")] = None,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """Exit 0 if every required source has the day's logs, and 3 if not yet."""
+    settings, day = load_settings(config, overrides or ()), parse_day(date)
+    settings.logs.resolve(logs)
+
+    if missing := awaited(start_spark(settings.spark), logs, marker, day, settings):
+        print("Waiting for", ", ".join(missing))
+        raise typer.Exit(NOT_READY)
+    print(f"The logs of {day} have come.")
+
+
 def report(findings: Findings) -> Iterator[str]:
     for layout in findings.layouts:
         yield f"Mapping of {layout.example} and files like it ({layout.format})"
         yield from (f"  {field:<16} {columns}" for field, columns in layout.mapping.items())
         yield from [f"  {'not read':<16} {layout.unused}", ""] if layout.unused else [""]
+
+    if findings.passed_over:
+        names = Counter(path.rpartition("/")[2] for path in findings.passed_over).most_common()
+        listed = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in names[:MAX_FILES_SHOWN])
+        yield f"Passed over as not logs: {listed}{' and more' if len(names) > MAX_FILES_SHOWN else ''}\n"
 
     ssps = findings.ssps.head(MAX_SSPS_SHOWN).rows(named=True)
     yield f"Sample of {findings.ssps['rows'].sum():,} rows. Ids, truncated IPs and fixes are shares of the usable."

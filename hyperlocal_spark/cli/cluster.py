@@ -18,7 +18,9 @@ ForSpark = Annotated[
 ]
 JOBS = (
     "boundaries",
+    "attributes",
     "check",
+    "arrived",
     "run",
     "enrich",
     "evaluate",

@@ -11,13 +11,16 @@ from hyperlocal_spark.cli.app import (
     LogsPath,
     Overrides,
     WarehousePath,
+    With,
     app,
     parse_day,
     parse_days,
+    parse_names,
 )
 from hyperlocal_spark.errors import InputError
 lazy from hyperlocal_spark.cli.start import start
 lazy from hyperlocal_spark.pipeline.enrich import write_enriched
+lazy from hyperlocal_spark.pipeline.late_logs import by_spark, find_changes
 lazy from hyperlocal_spark.pipeline.run import run_days
 lazy from hyperlocal_spark.settings import load_settings
 lazy from hyperlocal_spark.settings.destinations import out_folder
@@ -33,7 +36,9 @@ def run(
     logs: LogsPath = None,
     boundaries: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Block groups to load first.")] = None,
     method: Annotated[str | None, typer.Option(metavar="M", help="robust, paper-min-iat or paper-num-moves.")] = None,
-    stale: Annotated[bool, typer.Option("--stale", help="Run again the days that rest on a changed one.")] = False,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Run again the days whose logs or history have changed.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Publish even if the quality gate would hold.")] = False,
     no_prune: Annotated[bool, typer.Option("--no-prune", help="Keep what is past retention.")] = False,
     key_file: KeyFile = None,
@@ -50,9 +55,11 @@ def run(
     spark, key = start(settings, key_file)
 
     store = Warehouse(warehouse)
-    if stale and not (days := store.stale_days()):
+    if stale:
         store.require_existing()
-        print("No day is stale.")
+        days = store.stale_days(find_changes(store, settings, by_spark(spark, logs, settings)).changed)
+        if not days:
+            print("No day is stale.")
     options = {"resume": ".." in (date or ""), "force": force, "prune": not no_prune}
     for record in run_days(spark, days, logs, store, key, settings, boundaries=boundaries or (), **options):
         print(summary(record), flush=True)
@@ -65,6 +72,7 @@ def enrich(
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the Parquet files; may hold {date}.")],
     logs: LogsPath = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN,...", help="Log columns to carry over.")] = None,
+    attributes: With = None,
     lookup_only: Annotated[
         bool, typer.Option("--lookup-only", help="Use only the lookup table of the days before, as a bidder would.")
     ] = False,
@@ -77,12 +85,12 @@ def enrich(
     settings, day = load_settings(config, overrides or ()), parse_day(date)
     settings.logs.resolve(logs)
     out = out_folder(out, day, warehouse, settings, logs)
-    kept = [name.strip() for names in keep or () for name in names.split(",") if name.strip()]
+    columns = {"keep": parse_names(keep), "attributes": parse_names(attributes)}
 
     spark, key = start(settings, key_file)
 
     counts = write_enriched(
-        spark, day, logs, Warehouse(warehouse), key, settings, out, keep=kept, lookup_only=lookup_only, replace=replace
+        spark, day, logs, Warehouse(warehouse), key, settings, out, replace=replace, lookup_only=lookup_only, **columns
     )
     print(f"{day}: {counts['rows']:,} rows in {out}, {counts['located']:,} with a block group.")
 

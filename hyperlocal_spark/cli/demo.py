@@ -33,8 +33,9 @@ def demo(
         "These figures come from simulated IPs, and say nothing about real traffic.\n\n"
         f"  the report         {out / 'evaluation' / 'report.html'}\n"
         f"  the logs           {out / 'town' / 'logs'}\n"
-        f"  with their areas   {out / 'enriched'}\n"
+        f"  areas and incomes  {out / 'enriched'}\n"
         f"  the Delta tables   {out / 'warehouse'}\n"
-        f"  a bidder's lookup  {out / 'export'}\n\n"
+        f"  a bidder's lookup  {out / 'export'}\n"
+        f"  as a MaxMind DB    {out / 'export-mmdb'}\n\n"
         f"Try: hyperlocal explain {done.example_ip} {shlex.join(map(str, where))}"
     )

@@ -1,14 +1,17 @@
-"""`status`, `rollback` and `prune`. None of them starts Spark."""
+"""`status`, `rollback` and `prune`. None needs Spark, but to count the rows of logs that are tables."""
 
 import json
+import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hyperlocal_spark.cli.app import Config, Day, Overrides, WarehousePath, app, parse_day
+from hyperlocal_spark.cli.app import NOT_READY, Config, Day, LogsPath, Overrides, WarehousePath, app, parse_day
 from hyperlocal_spark.errors import InputError
-lazy from hyperlocal_spark.pipeline.status import describe_days, describe_run
+lazy from hyperlocal_spark.pipeline.late_logs import by_any_means, find_changes
+lazy from hyperlocal_spark.pipeline.status import describe_days, describe_run, find_problems
 lazy from hyperlocal_spark.runtime.storage import use_spark_properties
 lazy from hyperlocal_spark.settings import Settings, load_settings
 lazy from hyperlocal_spark.warehouse import Warehouse, snapshots
@@ -28,19 +31,30 @@ def status(
     warehouse: WarehousePath,
     day: Annotated[str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="Show all about one day.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the full records as JSON.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit 3 if the newest day is late, held or stale.")] = False,
+    logs: LogsPath = None,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
     """Show the days and their health."""
-    source, _ = open_warehouse(warehouse, config, overrides)
+    source, settings = open_warehouse(warehouse, config, overrides)
 
     records = [record for record in source.days() if day is None or record.day == parse_day(day)]
     if day and not records:
         raise InputError(f"{parse_day(day)} has not been run in {source.uri}. Leave out --date to see the days.")
+    changes = find_changes(source, settings, by_any_means(logs, settings))
     if as_json:
-        print(json.dumps([record.describe() for record in records], indent=2, default=str))
+        described = [record.describe() | {"logs_changed": record.day in changes.changed} for record in records]
+        print(json.dumps(described, indent=2, default=str))
+    elif day:
+        print("\n\n".join(map(describe_run, records)))
+        if parse_day(day) in changes.changed:
+            print("\nIts logs have changed. `hyperlocal run --stale` takes them in.")
     else:
-        print("\n\n".join(map(describe_run, records)) if day else describe_days(source, records))
+        print(describe_days(source, records, changes))
+    if check and (problems := find_problems(source, changes, settings.gate, datetime.now(UTC))):
+        print(*problems, sep="\n", file=sys.stderr)
+        raise typer.Exit(NOT_READY)
 
 
 @app.command()
@@ -82,4 +96,5 @@ def prune(
         pruned = writer.prune(retention, today)
         print(f"Days pruned: {', '.join(map(str, pruned)) or 'none'}.")
         if today and exports:
-            print(f"Snapshots deleted: {len(snapshots.prune(target, exports, retention.first_kept_day(today)))}.")
+            deleted = snapshots.prune(target, exports, retention.first_kept_day(today), today)
+            print(f"Snapshots deleted: {len(deleted)}.")

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.cores import find_cores
-from hyperlocal_spark.geography.geoids import STATES, census_of, read_geoids, stated_census
+from hyperlocal_spark.geography.geoids import STATES, census_of, is_cartographic_2000, read_geoids, stated_census
 from hyperlocal_spark.geography.pieces import cut_into_pieces
 from hyperlocal_spark.geography.polygons import centroids_and_areas, in_batches, sound
 from hyperlocal_spark.geography.vector_files import Layer, Shapes, local_files, read_layers, with_sidecars
+from hyperlocal_spark.settings.geography import UNSTATED
 
-UNSTATED = "unstated"
 # Coarser shapes of one vintage disagree on a few block groups; a new census renumbers a fifth or more.
 MAX_RENUMBERED_SHARE = 0.05
 
@@ -42,6 +42,7 @@ def read_boundaries(paths: Iterable[str | Path] | str | Path, vintage: int | Non
         source = _digest(files, vintage)
     if not layers:
         raise InputError("The boundary files hold no shapes. Give the Bureau's block-group files.")
+    layers = [_with_parts_joined(layer) if is_cartographic_2000(layer) else layer for layer in layers]
     ids = [read_geoids(layer) for layer in layers]
     census = _one_census(layers, vintage)
     _refuse_duplicates(layers, ids)
@@ -64,8 +65,8 @@ def holds_all_of(stored: pa.Table, paths: Iterable[str | Path], vintage: int | N
     return any(source["values"] == f"{digest}/{source['counts']}" for source in counts)
 
 
-def add_boundaries(stored: pa.Table, new: Boundaries, in_use: bool) -> Boundaries:
-    """Both sets of block groups; an id in both takes its new shape. A vintage `in_use` by days keeps its name."""
+def add_boundaries(stored: pa.Table, new: Boundaries) -> Boundaries:
+    """Both sets of block groups; an id in both takes its new shape."""
     vintage = stored["vintage"][0].as_py()
     remedy = "Load files of one vintage, or start over with `boundaries load --replace`."
     if vintage != new.vintage and UNSTATED not in vintage + new.vintage:
@@ -76,12 +77,36 @@ def add_boundaries(stored: pa.Table, new: Boundaries, in_use: bool) -> Boundarie
             f"These block groups are of another vintage than the warehouse's: {example[0]} lies where it has "
             f"{example[1]}, and many more differ. {remedy}"
         )
-    if not in_use and UNSTATED not in new.vintage:
+    _require_known_to_match(stored, new.table)
+    if UNSTATED not in new.vintage:
         vintage = new.vintage
     kept = ~pc.is_in(stored["geoid"], new.table["geoid"]).to_numpy()
     # The grid depends on all the shapes, so the stored ones are cut again.
     both = np.append(old_ids[kept], ids), np.append(old_shapes[kept], shapes), np.append(old_sources[kept], sources)
     return replace(new, table=_tabulate(*both, vintage))
+
+
+def _require_known_to_match(stored: pa.Table, new: pa.Table) -> None:
+    """Block groups of no stated vintage may be of any census, so they are trusted only as the others' own ids."""
+    (old_vintage, old_ids), (vintage, ids) = ((each["vintage"][0].as_py(), each["geoid"]) for each in (stored, new))
+
+    def are_among(some: pa.ChunkedArray, others: pa.ChunkedArray) -> bool:
+        return pc.mean(pc.is_in(some, others).cast(pa.int8())).as_py() >= 1 - MAX_RENUMBERED_SHARE
+
+    if UNSTATED in old_vintage and not (are_among(old_ids, ids) or are_among(ids, old_ids)):
+        raise InputError(
+            "The warehouse's block groups have no stated vintage, so these may be of another census. "
+            "State it with `hyperlocal boundaries vintage YEAR`, and load these again."
+        )
+    if UNSTATED in vintage and UNSTATED not in old_vintage and not are_among(ids, old_ids):
+        raise InputError(f"These files state no vintage, and the warehouse's is {old_vintage}. Give their --vintage.")
+
+
+def _with_parts_joined(layer: Layer) -> Layer:
+    groups = read_geoids(layer).to_frame("geoid").with_row_index().group_by("geoid", maintain_order=True).agg("index")
+    shapes = [shapely.union_all(shapely.make_valid(layer.shapes[rows])) for rows in groups["index"].to_list()]
+    firsts = layer.attributes.take(groups["index"].list.first().to_arrow())
+    return replace(layer, attributes=firsts, shapes=np.array(shapes, object))
 
 
 def _digest(files: Iterable[Path], vintage: int | None) -> str:
@@ -113,14 +138,14 @@ def _renumbered(old_ids: NDArray, old_shapes: Shapes, ids: NDArray, shapes: Shap
 
 
 def _one_census(layers: list[Layer], vintage: int | None) -> int | None:
-    if vintage is not None and not 1990 <= vintage < 2100:
-        raise InputError(f"{vintage} is not the year of a Census file. Give one such as 2020.")
     stated = {census: layer.name for layer in layers if (census := stated_census(layer))}
     if vintage is not None:
         stated.setdefault(census_of(vintage), "the vintage that you gave")
     if len(stated) > 1:
         mixture = ", ".join(f"{census} ({name})" for census, name in sorted(stated.items()))
         raise InputError(f"The block groups mix vintages, whose ids do not match: {mixture}. Use those of one census.")
+    if stated and vintage is None and (silent := [layer.name for layer in layers if not stated_census(layer)]):
+        raise InputError(f"{silent[0]} states no vintage. If it is of {min(stated)} like the others, give --vintage.")
     return next(iter(stated), None)
 
 

@@ -35,7 +35,11 @@ def read_geoids(layer: Layer) -> pl.Series:
         if _well_formed(geoids).all():
             return geoids
     if all(column for _, column in parts):
-        padded = [_digits(layer, column).str.zfill(digits) for digits, column in parts if column]
+        state, county, tract, group = (_digits(layer, column) for _, column in parts if column)
+        tract = tract.str.pad_end(6, "0") if is_cartographic_2000(layer) else tract
+        padded = [
+            part.str.zfill(digits) for part, (digits, _) in zip((state, county, tract, group), parts, strict=True)
+        ]
         geoids = pl.select(pl.concat_str(padded)).to_series()
     elif not whole:
         raise InputError(
@@ -47,11 +51,21 @@ def read_geoids(layer: Layer) -> pl.Series:
     return geoids
 
 
+def is_cartographic_2000(layer: Layer) -> bool:
+    """Those files write tract 4001.00 as `4001`, and give each part of a block group a row of its own."""
+    tract = _find_column(layer, ("tract",))
+    if not (tract and _find_column(layer, ("blkgroup",))) or pl.Series(layer.attributes[tract]).dtype != pl.String:
+        return False
+    return _digits(layer, tract).str.len_chars().is_in([4, 6]).all()
+
+
 def stated_census(layer: Layer) -> int | None:
     """The census whose ids the layer uses, if its columns or the Bureau's file name tell."""
     id_column = _find_column(layer, WHOLE_IDS) or _find_column(layer, ID_PARTS[-1][1]) or ""
     if id_column[-2:] in CENSUS_SUFFIXES:
         return CENSUS_SUFFIXES[id_column[-2:]]
+    if is_cartographic_2000(layer):
+        return 2000
     # Any other year in a name may be that of an export or a survey.
     published = re.search(r"(?<![a-z])(?:tl|cb|gz)_(20\d\d)_", f"{layer.title} {layer.name}".lower())
     return census_of(int(published[1])) if published else None
@@ -59,6 +73,8 @@ def stated_census(layer: Layer) -> int | None:
 
 def census_of(year: int) -> int:
     """Block groups are redrawn once a decade: the files of 2019 hold those of 2010."""
+    if not 1990 <= year < 2100:
+        raise InputError(f"{year} is not the year of a Census file. Give one such as 2020.")
     return year - year % 10
 
 

@@ -40,10 +40,13 @@ class Layer:
 
 
 @contextmanager
-def local_files(paths: Iterable[str | Path]) -> Iterator[list[Path]]:
-    """The vector files at these paths or URIs, and in these folders. Remote ones are copied for the while."""
+def local_files(paths: Iterable[str | Path], also: tuple[str, ...] = ()) -> Iterator[list[Path]]:
+    """The vector files at these paths or URIs, and in these folders, where the suffixes `also` count too.
+
+    Remote ones are copied for the while.
+    """
     with scratch_folder() as scratch:
-        found = [_files_at(_fetched(path, scratch / str(number))) for number, path in enumerate(paths)]
+        found = [_files_at(_fetched(path, scratch / str(number)), also) for number, path in enumerate(paths)]
         yield list(dict.fromkeys(file for files in found for file in files))
 
 
@@ -99,10 +102,10 @@ def _is_data(name: Path | PurePosixPath, suffixes: tuple[str, ...]) -> bool:
     return name.suffix.lower() in suffixes and not any(part.startswith((".", "_")) for part in name.parts)
 
 
-def _files_at(path: Path) -> list[Path]:
+def _files_at(path: Path, also: tuple[str, ...]) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = [file for file in path.rglob("*") if _is_data(file.relative_to(path), (".zip", *LAYERS, *PARQUET))]
+    files = [file for file in path.rglob("*") if _is_data(file.relative_to(path), (".zip", *LAYERS, *PARQUET, *also))]
     if not files:
         raise InputError(f"The folder {path.name} holds no shapes. Give {FORMATS}.")
     return sorted(filter(Path.is_file, files))

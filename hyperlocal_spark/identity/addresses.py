@@ -36,6 +36,17 @@ def parse_addresses(texts: pl.Series) -> pl.DataFrame:
     )
 
 
+def spell_addresses(version: int, numbers: pl.Series) -> pl.Series:
+    """Texts that `parse_addresses` gives these numbers for."""
+    upper = pl.col("upper")
+    dotted = pl.concat_str((upper // 256**at % 256 for at in (3, 2, 1, 0)), separator=".")
+    return (
+        numbers.to_frame("upper")
+        .select(dotted if version == 4 else _v6_network(64).str.strip_suffix("/64"))
+        .to_series()
+    )
+
+
 def standard_spelling(address: str) -> str:
     return socket.inet_ntop(socket.AF_INET6, socket.inet_pton(socket.AF_INET6, address)) if ":" in address else address
 

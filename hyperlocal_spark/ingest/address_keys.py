@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from hyperlocal_spark.identity.addresses import parse_addresses, standard_spelling
 from hyperlocal_spark.identity.keys import Key
+from hyperlocal_spark.identity.spellings import MAY_BE_DRESSED, plain_address
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings.logs import UpstreamHash
 
@@ -35,7 +36,7 @@ def address_keys(
     version, number      4, 6 or 0 if hashed; the IPv4 address, or the upper half of the IPv6 one
     """
     given = pl.Series("text", texts if isinstance(texts, pl.Series) else list(texts), pl.String)
-    addresses = _parse(given.str.strip_chars(), hashed).with_columns(outcome=_outcome())
+    addresses = _parse(given if hashed else _first_usable(given), hashed)
     usable = pl.col("outcome") == Outcome.USED
     names = addresses.select(ip=pl.when(usable).then("canonical"), prefix=pl.when(usable).then("prefix"))
     if upstream_hash is not None:
@@ -53,7 +54,21 @@ def address_keys(
     )
 
 
+def _first_usable(texts: pl.Series) -> pl.Series:
+    """Of a list, such as a proxy forwards, the first that makes a node; else its first."""
+    lists = texts.str.contains(",", literal=True).arg_true()
+    if lists.is_empty():
+        return texts
+    hops = pl.DataFrame({"row": lists, "hop": texts[lists].str.head(MAX_LENGTH).str.split(",")}).explode("hop")
+    is_usable = _parse(hops["hop"].alias("text"), hashed=False)["outcome"] == Outcome.USED
+    chosen = pl.concat([hops.filter(is_usable), hops]).unique("row", keep="first")
+    return texts.clone().scatter(chosen["row"], chosen["hop"])
+
+
 def _parse(texts: pl.Series, hashed: bool) -> pl.DataFrame:
+    texts = texts.str.strip_chars()
+    if not hashed and len(dressed := texts.str.contains(MAY_BE_DRESSED).arg_true()):
+        texts = texts.scatter(dressed, pl.Series(map(plain_address, texts[dressed])))
     text, lower = pl.col("text"), pl.col("text").str.to_lowercase()
     rows = texts.to_frame().with_columns(
         network=text.str.contains(r"/(?:24|48|56)$").fill_null(False) & (not hashed),
@@ -62,7 +77,9 @@ def _parse(texts: pl.Series, hashed: bool) -> pl.DataFrame:
     is_hash = text.str.len_bytes().is_between(1, MAX_LENGTH) if hashed else lower.str.contains(DIGEST)
     hash_text = pl.when(lower.str.contains("^[0-9a-f]+$")).then(lower).otherwise(text)
     parsed = rows.hstack(parse_addresses(rows["spelt"]))
-    return parsed.with_columns(pl.coalesce("canonical", pl.when(is_hash).then(hash_text)))
+    return parsed.with_columns(pl.coalesce("canonical", pl.when(is_hash).then(hash_text))).with_columns(
+        outcome=_outcome()
+    )
 
 
 def _outcome() -> pl.Expr:

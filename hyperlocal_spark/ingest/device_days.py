@@ -32,7 +32,7 @@ KEYED = {
     "ms": pl.Int32,  # Since midnight; negative just before it.
     **dict.fromkeys(("device", "ip_key", "prefix_key"), pl.Int64),
     **dict.fromkeys(("outcome", "version"), pl.Int8),
-    **dict.fromkeys(("opted_out", "forgotten", "truncated", "bare", "cellular"), pl.Boolean),
+    **dict.fromkeys(("opted_out", "forgotten", "truncated", "bare", "cellular", "relayed"), pl.Boolean),
     **dict.fromkeys(("lat", "lon"), pl.Float64),
     "ssp_id": pl.UInt32,
 }

@@ -19,6 +19,7 @@ from pyspark.sql import functions as F
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.ip_databases.connection_types import ConnectionTypes
+from hyperlocal_spark.ingest.ip_databases.ranges import Ranges
 from hyperlocal_spark.ingest.screening.gpp import gpp_outcome
 from hyperlocal_spark.ingest.screening.outcomes import OPT_OUTS, Outcome
 from hyperlocal_spark.settings.logs import IP_FORMS, UpstreamHash
@@ -39,6 +40,7 @@ class Keying:
     forgotten_ips: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     forgotten_devices: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     connection_types: ConnectionTypes | None = None
+    shared_networks: Ranges | None = None
     is_sensitive: Callable[..., NDArray[np.bool_]] | None = None  # Of (lat, lon).
 
 
@@ -67,6 +69,8 @@ def key_rows(chunk: pa.Table, keying: Keying) -> pl.DataFrame:
     ip_key, prefix_key
     truncated       the address is known to be cut to its network, so `ip_key` is the prefix's
     version         4, 6, or 0 if hashed
+    number          the address itself, or an IPv6 one's upper half; only the export of addresses carries it on
+    relayed         it is listed as a relay's or a VPN's
     bare            it may have been cut; only its SSP's whole day can tell
     """
     rows = pl.DataFrame(chunk.drop_columns(["ip", "gpp"]))
@@ -96,17 +100,18 @@ def _addresses(texts: pa.ChunkedArray, hashed: pl.Series, keying: Keying) -> pl.
     distinct, positions = _encode(texts.fill_null(""))
     forms = [False, True] if hashed.any() else [False]
     found = pl.concat(address_keys(distinct, keying.key, keying.upstream_hash, form) for form in forms)
-    listed = np.zeros(len(found), bool)
-    if types := keying.connection_types:
-        listed = types.is_cellular(*(found[name].fill_null(0).to_numpy() for name in ("version", "number", "ip_key")))
+    version, number, ip_key = (found[name].fill_null(0).to_numpy() for name in ("version", "number", "ip_key"))
+    types, shared, unlisted = keying.connection_types, keying.shared_networks, np.zeros(len(found), bool)
     address_gone, prefix_gone = (pl.col(name).is_in(keying.forgotten_ips) for name in ("ip_key", "prefix_key"))
     found = found.select(
         "ip_key",
         "version",
+        "number",
         "bare",
         "network",
         prefix_key=pl.when(~prefix_gone).then("prefix_key"),
-        listed_cellular=listed,
+        listed_cellular=types.is_cellular(version, number, ip_key) if types else unlisted,
+        relayed=shared.find(version, number) == 1 if shared else unlisted,
         ip_outcome=pl.when(address_gone | (prefix_gone & pl.col("bare"))).then(Outcome.FORGOTTEN).otherwise("outcome"),
     )
     return found.gather(positions + hashed.cast(pl.Int32) * len(distinct))

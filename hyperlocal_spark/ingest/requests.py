@@ -20,7 +20,7 @@ REQUESTS = {
     "device": pl.Int64,  # A hash of the id.
     "anonymous": pl.Boolean,  # The id is missing, or a placeholder.
     **dict.fromkeys(("ip_key", "prefix_key"), pl.Int64),
-    **dict.fromkeys(("truncated", "cellular"), pl.Boolean),
+    **dict.fromkeys(("truncated", "cellular", "relayed"), pl.Boolean),
     **dict.fromkeys(("lat", "lon"), pl.Float64),
     "ssp_id": pl.UInt32,
 }
@@ -71,6 +71,8 @@ def prepare_requests(
         usable = mark_truncated(rows.filter(IS_USABLE), profile.truncating)
         # An address that may also come hashed must look the same both ways, and so has no prefix.
         prefix = pl.when(pl.col("truncated") | (not hashed_upstream)).then("prefix_key")
+        if not robust:  # The paper has one kind of IP that moves.
+            usable = usable.with_columns(cellular=pl.col("cellular") | pl.col("relayed"))
         return usable.with_columns(prefix, anonymous=is_anonymous(profile.placeholders)), _recount(rows, profile)
 
     shape = Shape(REQUESTS | quality, (_by_device if robust else _by_address)(profile.crowded_addresses))

@@ -4,6 +4,7 @@ import secrets
 import shutil
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -12,20 +13,33 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.evaluation.experiments import Evaluation
 from hyperlocal_spark.evaluation.report.files import PAGE
 from hyperlocal_spark.identity.keys import Key, load_key
+from hyperlocal_spark.lookup.files import MMDB
+from hyperlocal_spark.pipeline.addresses import names_in_logs
+from hyperlocal_spark.pipeline.attributes import load_attributes
 from hyperlocal_spark.pipeline.enrich import write_enriched
 from hyperlocal_spark.pipeline.evaluate import evaluate_day
 from hyperlocal_spark.pipeline.run import run_days
 from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.runtime.session import start_spark
 from hyperlocal_spark.serving.export import export_lookup
+from hyperlocal_spark.serving.mmdb.naming import Naming
 from hyperlocal_spark.settings import Settings
-from hyperlocal_spark.simulation.town import write_town
+from hyperlocal_spark.simulation.town import write_incomes, write_town
 from hyperlocal_spark.warehouse import Warehouse
 
 DAYS = (date(2026, 10, 1), date(2026, 10, 2))
 PEOPLE = 8000
+ATTRIBUTES = ("median_income", "market")
 MARKER = ".hyperlocal-demo"
-PARTS = ("town", "secret", "warehouse", "enriched", "export", "evaluation")  # All that the demo ever deletes.
+PARTS = (
+    "town",
+    "secret",
+    "warehouse",
+    "enriched",
+    "export",
+    "export-mmdb",
+    "evaluation",
+)  # All that the demo ever deletes.
 # The work is too short for the JVM's optimising compiler to repay its time.
 SMALL_JVM = {
     "spark.driver.memory": "3g",
@@ -50,9 +64,12 @@ def run_demo(folder: Path, settings: Settings) -> Demo:
         town = write_town(folder / "town", DAYS, PEOPLE)
     key, warehouse, day = _new_secret(folder / "secret"), Warehouse(folder / "warehouse"), DAYS[-1]
     list(run_days(spark, DAYS, town.logs, warehouse, key, settings, boundaries=[str(town.boundaries)]))
-    write_enriched(spark, day, town.logs, warehouse, key, settings, str(folder / "enriched"))
+    load_attributes([str(write_incomes(town))], warehouse, settings)
+    write_enriched(spark, day, town.logs, warehouse, key, settings, str(folder / "enriched"), attributes=ATTRIBUTES)
     with stage("Exporting the lookup table"):
-        export_lookup(warehouse, str(folder / "export"))
+        export_lookup(warehouse, str(folder / "export"), attributes=ATTRIBUTES)
+    naming = Naming(key, in_logs=partial(names_in_logs, warehouse, warehouse.day(day), town.logs, key, settings))
+    export_lookup(warehouse, str(folder / "export-mmdb"), file_format=MMDB, attributes=ATTRIBUTES, naming=naming)
     evaluation = evaluate_day(spark, day, town.logs, warehouse, key, settings, str(folder / "evaluation"))
     return Demo(evaluation, _busy_home(town.logs_of(day)))
 
@@ -60,7 +77,7 @@ def run_demo(folder: Path, settings: Settings) -> Demo:
 def ensure_demo(folder: str | Path) -> Path:
     """The folder of a finished demo, which is run there first if need be."""
     folder = Path(folder).absolute()
-    if not (folder / "evaluation" / PAGE).is_file():
+    if not ((folder / "evaluation" / PAGE).is_file() and all((folder / part).exists() for part in PARTS)):
         run_demo(folder, Settings())
     return folder
 

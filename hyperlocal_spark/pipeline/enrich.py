@@ -25,8 +25,11 @@ from hyperlocal_spark.pipeline.requests import make_keying, working_on
 from hyperlocal_spark.pipeline.sensitive import add_places
 from hyperlocal_spark.pipeline.whole_day import read_whole_day, with_neighbours
 from hyperlocal_spark.runtime.buckets import Rows, Shape
+from hyperlocal_spark.runtime.caching import broadcast
+from hyperlocal_spark.runtime.jvm import from_arrow_schema
 from hyperlocal_spark.runtime.progress import log, stage
 from hyperlocal_spark.serving.answers import AREA, GEOID, NodeNamer, answer_from_lookup
+from hyperlocal_spark.serving.areas import SIZE, describe_areas, with_areas
 from hyperlocal_spark.serving.day_answers import Judged, OwnFixes, answer_day, pose
 from hyperlocal_spark.serving.enriched_files import claim_folder, replace_files
 from hyperlocal_spark.settings import Settings
@@ -58,12 +61,14 @@ def enrich_day(
     settings: Settings,
     *,
     keep: Sequence[str] = (),
+    attributes: Sequence[str] = (),
     lookup_only: bool = False,
 ) -> tuple[Rows, StructType]:
     """One row for each of the day's log rows, and their schema. A row that the run could not use has no answer."""
     warehouse.require_same_keys(key, settings.logs.upstream_hash)
     record = _day_of_lookup(warehouse, day) if lookup_only else warehouse.day(day)
     kept = _working_names(keep)
+    areas = describe_areas(warehouse, attributes, taken=[*ALWAYS_KEPT, *ADDED.names, *keep])
     add_places(warehouse, settings)
     keying = make_keying(key, settings, warehouse)
     if not lookup_only and record.settings["logs"]["neighbouring_days"]:
@@ -85,8 +90,13 @@ def enrich_day(
         )
         answers = answer_day(questions, judged, read.profile.crowded_addresses)
     always, extra = carried.fields[: len(ALWAYS_KEPT)], carried.fields[len(ALWAYS_KEPT) :]
-    schema = StructType([*always, *ADDED, *(StructField(kept[each.name], each.dataType) for each in extra)])
-    return answers.map(lambda rows: rows.select(*columns, *_added()).rename(kept), Shape.of(schema)), schema
+    of_areas, shared = from_arrow_schema(areas.drop("area_id", SIZE).to_arrow().schema), broadcast(spark, areas)
+    schema = StructType([*always, *ADDED, *(StructField(kept[each.name], each.dataType) for each in extra), *of_areas])
+
+    def finish(rows: pl.DataFrame) -> pl.DataFrame:
+        return with_areas(rows.select(*columns, *_added()).rename(kept), shared.value)
+
+    return answers.map(finish, Shape.of(schema)), schema
 
 
 def write_enriched(

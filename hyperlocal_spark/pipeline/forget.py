@@ -79,7 +79,7 @@ def forget(
         with stage("Erasing"):
             prefixes = _erase_lone_prefixes(writer, ip_keys | trace.ip_keys)
             erased = erase(writer, key.fingerprint, ip_keys, trace.device_keys, trace.ip_keys)
-        republished = [republish(warehouse, plan) for plan in plans]
+        republished = [republish(warehouse, plan, key, settings.logs.upstream_hash) for plan in plans]
     remaining = [snapshot for snapshot in snapshots.registered(warehouse) if snapshot in erased.snapshots]
     return Forgetting(erased, trace, barred_ips, prefixes, republished, remaining)
 

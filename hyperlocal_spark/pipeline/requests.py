@@ -21,7 +21,7 @@ from hyperlocal_spark.inference.robust import flow
 from hyperlocal_spark.inference.robust.context import History
 from hyperlocal_spark.inference.robust.flow import Located
 from hyperlocal_spark.inference.robust.model import Model
-from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
+from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types, load_shared_networks
 from hyperlocal_spark.ingest.ip_databases.ip_tables import read_content
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.logs import LogFiles
@@ -50,6 +50,7 @@ def make_keying(key: Key, settings: Settings, warehouse: Warehouse | None = None
         key,
         upstream_hash,
         connection_types=load_connection_types(types, key, upstream_hash) if types else None,
+        shared_networks=load_shared_networks(shared) if (shared := settings.graph.shared_networks) else None,
         is_sensitive=index_places(as_shapes(places)).covers if places else None,
     )
     if warehouse is None:
@@ -60,10 +61,10 @@ def make_keying(key: Key, settings: Settings, warehouse: Warehouse | None = None
 
 def describe_recipe(settings: Settings, warehouse: Warehouse) -> dict[str, Any]:
     """The settings as a day records them, with digests of the files behind them, which may change under one name."""
-    types = settings.graph.connection_types
     contents = {
         "sensitive_places": b"".join(sorted(places_in_force(warehouse, settings))),
-        "connection_types": read_content(types) if types else b"",
+        "connection_types": b"".join(map(read_content, settings.graph.connection_types)),
+        "shared_networks": b"".join(map(read_content, settings.graph.shared_networks)),
     }
     digests = {name: hashlib.sha256(content).hexdigest()[:16] for name, content in contents.items() if content}
     return settings.model_dump(mode="json") | {"contents": digests}
@@ -137,6 +138,8 @@ def _require_rows(profile: Profile, day: date) -> None:
 
 def _require_matching_types(profile: Profile, keying: Keying) -> None:
     hashed = profile.tallies.filter(outcome=Outcome.USED)["version"] == 0
+    if keying.shared_networks and len(hashed) and hashed.all():
+        raise InputError("The logs' hashed IPs cannot be found in graph.shared_networks. Leave the setting out.")
     if (types := keying.connection_types) is None or hashed.is_empty():
         return
     if types.ranges is None and not hashed.any() and keying.upstream_hash is None:

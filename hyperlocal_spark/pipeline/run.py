@@ -12,9 +12,9 @@ from pyspark.sql import SparkSession
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import Keying
-from hyperlocal_spark.ingest.logs import LogFiles, find_logs
+from hyperlocal_spark.ingest.logs import GivenLogs, LogFiles, find_logs
 from hyperlocal_spark.ingest.profile import funnel
-from hyperlocal_spark.lookup import describe_keying
+from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.pipeline.answered import count_answers
 from hyperlocal_spark.pipeline.boundaries import boundaries_to_store
 from hyperlocal_spark.pipeline.requests import (
@@ -36,7 +36,7 @@ from hyperlocal_spark.warehouse import DayRecord, DayResult, Warehouse, Writer
 def run_days(
     spark: SparkSession,
     days: Sequence[date],
-    logs: str | None,
+    logs: GivenLogs,
     warehouse: Warehouse,
     key: Key,
     settings: Settings,
@@ -73,7 +73,7 @@ def run_days(
 def _can_resume(
     spark: SparkSession,
     days: Sequence[date],
-    logs: str | None,
+    logs: GivenLogs,
     warehouse: Warehouse,
     settings: Settings,
     recipe: dict[str, Any],
@@ -101,6 +101,8 @@ def _run_day(
     force: bool,
 ) -> DayRecord:
     robust = settings.inference.method == "robust"
+    for missing in (each["path"] for each in files.inputs if each.get("missing")):
+        log.warning("The optional source %s has no logs, so %s runs without it.", missing, day)
     with timing_stages() as seconds:
         bounds = warehouse.block_groups_arrow(BOUNDS) if new_block_groups is None else new_block_groups
         history = read_history(spark, warehouse, day, settings) if robust else None

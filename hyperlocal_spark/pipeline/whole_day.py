@@ -12,9 +12,10 @@ def read_whole_day[Read: (Requests, DeviceDays)](logs: LogFiles, read: Callable[
     """A folder that holds part of an adjacent day has left part of its own in another, which is then read too."""
     first = read(logs)
     spilt = first.profile.tallies["spilt"].sum()
-    if logs.settings.logs.neighbouring_days or not spilt:
+    is_whole = logs.settings.logs.neighbouring_days or all(source.is_cut_by_time for source in logs.sources)
+    if is_whole or not spilt or not isinstance(logs.given, str | None):
         return first
-    if first.profile.spills and (wider := with_neighbours(logs)).inputs != logs.inputs:
+    if first.profile.spills and (wider := with_neighbours(logs)).estimated_rows > logs.estimated_rows:
         log.info("The folders do not follow the UTC day, so those of the days before and after are read too.")
         return read(wider)
     log.warning(
@@ -30,4 +31,4 @@ def with_neighbours(logs: LogFiles) -> LogFiles:
     """The same logs, and the folders of the days before and after."""
     settings = logs.settings
     wider = settings.model_copy(update={"logs": settings.logs.model_copy(update={"neighbouring_days": True})})
-    return find_logs(logs.batches[0].rows.sparkSession, logs.path, logs.day, wider)
+    return find_logs(logs.batches[0].rows.sparkSession, logs.given, logs.day, wider)

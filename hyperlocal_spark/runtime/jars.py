@@ -31,16 +31,19 @@ class Stack:
     """What goes with one version of Spark. Jars are Maven coordinates with their SHA-256."""
 
     javas: tuple[int, ...]
-    delta: dict[str, str]
+    formats: dict[str, str]  # Delta and Avro.
     s3: dict[str, str]  # For that Spark's Hadoop.
 
 
 STACKS = {
     "4.3": Stack(
         javas=(17, 21, 25),
-        delta={
+        formats={
             "io.delta:delta-spark_4.3_2.13:4.5.0": "2b764b00df8992ed9443aa7bd2a22c8de3ac09678ffa5b64875fa5f7fbbe8f14",
             "io.delta:delta-storage:4.5.0": "995fb0ddb2b4bcbde287abe5094d75fb460df5b3e343e2a7bb2accd6b838a25e",
+            "org.apache.spark:spark-avro_2.13:4.3.0": (
+                "ca9809091719f31bce826c729036dc9a5c379951da4e45f6c7239157557f7983"
+            ),
         },
         s3={
             "org.apache.hadoop:hadoop-aws:3.5.0": "66bd9eefb938b1a1657487324b63c13df2d8b17164a1dd24e0ef37b905bc5baa",
@@ -52,9 +55,12 @@ STACKS = {
     ),
     "4.1": Stack(
         javas=(17, 21),
-        delta={
+        formats={
             "io.delta:delta-spark_4.1_2.13:4.4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
             "io.delta:delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+            "org.apache.spark:spark-avro_2.13:4.1.4": (
+                "696c36bed6eee622e411b6889d7a849f12332761685c3d2947ec7bd4f756cf8f"
+            ),
         },
         s3={
             "org.apache.hadoop:hadoop-aws:3.4.2": "d2d24e6b715b5656b9d238bf13b6682a07e2004dd36aad74a73aeb854319f4d9",
@@ -79,7 +85,7 @@ def spark_release(version: str | None = None) -> str:
 def pinned_jars(spark: str | None = None, s3: bool = False) -> dict[str, str]:
     """In the order that the class path needs."""
     stack = STACKS[spark_release(spark)]
-    return stack.delta | GRAPHFRAMES_AND_SEDONA | (stack.s3 if s3 else {})
+    return stack.formats | GRAPHFRAMES_AND_SEDONA | (stack.s3 if s3 else {})
 
 
 def cache_folder() -> Path:

@@ -1,21 +1,26 @@
 """Every private handle on PySpark or its JVM, each with the reason why nothing public will do."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import pyarrow as pa
 from py4j.java_gateway import JavaClass
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas import types
-from pyspark.sql.types import StructType
+from pyspark.sql.types import BinaryType, StructField, StructType
 
 from hyperlocal_spark.runtime.jars import spark_release
-from hyperlocal_spark.runtime.storage import is_submitted
+from hyperlocal_spark.runtime.storage import Entry, is_submitted
+
+TIME_OF_DAY = re.compile(r"\(TIME\(")  # In a Parquet schema. Spark converts it, and then will not scan it.
 
 
 def attach() -> bool:
@@ -77,12 +82,6 @@ def register_sedona_function(spark: SparkSession, name: str, alias: str) -> None
     registry.createOrReplaceTempFunction(alias, _sedona_builders()[name], "scala_udf")
 
 
-class Entry(NamedTuple):
-    path: str
-    size: int
-    is_folder: bool
-
-
 class HadoopFiles:
     """The logs may lie on any store that Spark reads. Its public readers hide `_delta_log`, and peek only by a job."""
 
@@ -117,9 +116,22 @@ class HadoopFiles:
         with closing(_java("org.apache.parquet.hadoop.ParquetFileReader").open(file, options)) as reader:
             message = reader.getFileMetaData().getSchema()
         if (spelt := message.toString()) not in self._schemas:
-            converter = _java("org.apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter")
-            self._schemas[spelt] = json.loads(converter(self._state.conf()).convert(message).json())
+            self._schemas[spelt] = StructType(self._readable(list(message.getFields()))).jsonValue()
         return StructType.fromJson(self._schemas[spelt]), spelt
+
+    def _readable(self, columns: list[Any]) -> list[StructField]:
+        """Spark refuses a whole file for one column of a type that it lacks. Such a column is left out."""
+        converter = _java("org.apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter")
+        with suppress(PySparkException, Py4JJavaError):
+            message = _java("org.apache.parquet.schema.MessageType")("columns", columns)
+            if not TIME_OF_DAY.search(message.toString()):
+                return StructType.fromJson(json.loads(converter(self._state.conf()).convert(message).json())).fields
+        if len(columns) != 1:
+            return [field for column in columns for field in self._readable([column])]
+        column, annotation = columns[0], columns[0].getLogicalTypeAnnotation()
+        if annotation is None and not column.isPrimitive() and (inner := self._readable(list(column.getFields()))):
+            return [StructField(column.getName(), StructType(inner))]
+        return [StructField(column.getName(), BinaryType())] if annotation and annotation.toString() == "UUID" else []
 
     def _open(self, uri: str) -> tuple[Any, Any]:
         path = _java("org.apache.hadoop.fs.Path")(uri)

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+from pyarrow import Buffer, memory_map
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem, S3FileSystem, resolve_s3_region
 
 from hyperlocal_spark.errors import InputError
@@ -29,6 +31,12 @@ AMAZON = re.compile(r"\.amazonaws\.com(\.cn)?(:\d+)?/?$")
 # As Hadoop reads them: ${env.NAME}, and a default after `-` if it is unset, or after `:-` if it is empty too.
 ENVIRONMENT_VARIABLE = re.compile(r"\$\{env\.(\w+)(?:(:?-)([^}]*))?\}")
 spark_properties: dict[str, str] = {}  # The settings' own.
+
+
+class Entry(NamedTuple):
+    path: str  # A URI.
+    size: int
+    is_folder: bool
 
 
 def absolute(location: str | Path) -> str:
@@ -67,6 +75,13 @@ def read_bytes(location: str | Path) -> bytes:
         return stream.readall()
 
 
+def map_bytes(location: str | Path) -> Buffer:
+    """A local file is mapped, so that it is read as needed and processes share it."""
+    files, path = locate(location)
+    with memory_map(path) if isinstance(files, LocalFileSystem) else files.open_input_file(path) as stream:
+        return stream.read_buffer()
+
+
 def write_bytes(location: str | Path, content: bytes) -> None:
     """Replaces the file at one stroke: a reader finds the old content or the new."""
     files, path = locate(location)
@@ -92,6 +107,13 @@ def marking(location: str, marker: str) -> Iterator[set[str]]:
         raise InputError(
             f"Cannot write to {location}: {error.strerror}. Give --out a folder that you may write to."
         ) from None
+
+
+def make_private(location: str | Path) -> None:
+    """Closes a local file or folder to other users. On a store, that is for its own policy to do."""
+    files, path = locate(location)
+    if isinstance(files, LocalFileSystem):
+        os.chmod(path, 0o700 if os.path.isdir(path) else 0o600)
 
 
 def is_file(location: str | Path) -> bool:

@@ -21,6 +21,7 @@ from hyperlocal_spark.warehouse.tables import EDGES, IP_EVIDENCE, LOCATIONS, LOO
 MAX_LISTED = 5
 REASONS = {
     "truncated": "the SSP cut the address to its network, which many households share",
+    "listed_as_shared": "graph.shared_networks lists it as a relay's or a VPN's",
     "declared_cellular": "its requests, the connection-type database or an earlier day say so",
     "cellular_neighbours": "most addresses of its prefix are cellular, and nothing shows that it is not",
     "one_device_far_apart": "one device used it in places far apart",

@@ -1,19 +1,24 @@
 """A day's lookup as an immutable snapshot for bidders."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.lookup import LATEST, MANIFEST, SCHEMA_VERSION, TEST_TEXTS, Keyer
+from hyperlocal_spark.lookup.files import LATEST, MANIFEST, MMDB, SCHEMA_VERSION
+from hyperlocal_spark.lookup.keyer import TEST_TEXTS, Keyer
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.runtime.spreading import spread
+from hyperlocal_spark.serving.areas import CENTRE, SIZE, describe_areas
 from hyperlocal_spark.serving.coarsening import Coarsening, coarsen, large_areas
+from hyperlocal_spark.serving.mmdb.database import write_database
+from hyperlocal_spark.serving.mmdb.naming import Naming
 from hyperlocal_spark.serving.sorted_parts import SortedParts
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.settings.destinations import out_folder
@@ -43,15 +48,32 @@ def export_lookup(
     file_format: str = "parquet",
     rule: Coarsening | None = None,
     settings: Settings | None = None,
+    *,
+    attributes: Sequence[str] = (),
+    naming: Naming | None = None,
 ) -> Exported:
-    """Exports `day`, or the current day, into a new folder under `out`. `settings` say where the logs are."""
+    """Exports `day`, or the current day, into a new folder under `out`. `settings` say where the logs are.
+
+    A MaxMind database needs `naming`, to find the addresses behind the keys.
+    """
     record, rule = warehouse.day(day) if day else warehouse.latest(), rule or Coarsening()
-    out = out_folder(out, record.day, warehouse.uri, settings)
+    exports, out = out, out_folder(out, record.day, warehouse.uri, settings)
     snapshots.require_own(warehouse, out, record.key_fingerprint)
+    areas = describe_areas(warehouse, attributes, taken=[*LOOKUP.columns, "location"])
+    change = _coarsener(warehouse, record, rule)
+    if naming:
+        earlier = snapshots.kept_in(warehouse, exports)
+        write = partial(write_database, warehouse, record.day, change, areas, naming, earlier)
+    else:
+        write = partial(_write_parts, warehouse, record.day, change, areas, file_format)
+    about = _describe(record, rule) | {
+        "format": file_format,
+        "attributes": areas.drop("area_id", SIZE, *CENTRE).columns,
+    }
     snapshot = Snapshot(f"{out}/{record.day}_{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", record.day)
     snapshots.register(warehouse, snapshot)  # First, so that `forget` knows even of one that was cut short.
     try:
-        manifest = _write(snapshot, warehouse, record, rule, file_format)
+        manifest = _write(snapshot, about, write)
         if snapshot not in snapshots.registered(warehouse):
             raise InputError("`forget` or `prune` withdrew this snapshot while it was being written. Export again.")
     except BaseException:
@@ -78,28 +100,45 @@ def _coarsener(warehouse: Warehouse, record: DayRecord, rule: Coarsening) -> Cal
     return partial(coarsen, rule=rule, allowed=allowed)
 
 
-def _write(
-    snapshot: Snapshot, warehouse: Warehouse, record: DayRecord, rule: Coarsening, file_format: str
-) -> dict[str, Any]:
+def _write(snapshot: Snapshot, about: dict[str, Any], write: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
     """The manifest comes last; where folders can be renamed, the whole folder appears with it."""
     file_system, final = storage.locate(snapshot.location)
     folder = snapshot.draft if storage.has_folders(file_system) else snapshot.location
-    count = max(1, -(-warehouse.dataset(LOOKUP, record.day).count_rows() // ROWS_PER_FILE))
-    parts = SortedParts(*storage.locate(folder), count, file_format)
-    cut = partial(parts.cut, change=_coarsener(warehouse, record, rule))
     try:
-        with parts.cutting():
-            warehouse.scan(LOOKUP, record.day, cut)
-            files, answers, expiries = zip(*spread(parts.write, range(count)), strict=True)
+        manifest = about | write(folder)
     except (NotADirectoryError, FileExistsError, PermissionError) as error:
         raise InputError(f"Cannot write {snapshot.location}: {error.strerror}. Check --out.") from None
-    expires = max([snapshot.day + timedelta(1), *filter(None, expiries)])
-    counts = {"rows": sum(file["rows"] for file in files), "answers": sum(answers)}
-    manifest = _describe(record, rule) | {"expires": str(expires), "format": file_format, **counts, "files": [*files]}
+    manifest["expires"] = str(max(snapshot.day + timedelta(1), manifest["expires"] or date.min))
     storage.write_bytes(f"{folder}/{MANIFEST}", _json(manifest))
+    if about["format"] == MMDB:
+        storage.make_private(f"{folder}/{MANIFEST}")
     if folder != snapshot.location:
-        file_system.move(parts.folder, final)
+        file_system.move(storage.locate(folder)[1], final)
     return manifest
+
+
+def _write_parts(
+    warehouse: Warehouse,
+    day: date,
+    change: Callable[[pa.Table], pa.Table],
+    areas: pl.DataFrame,
+    file_format: str,
+    folder: str,
+) -> dict[str, Any]:
+    count = max(1, -(-warehouse.dataset(LOOKUP, day).count_rows() // ROWS_PER_FILE))
+    parts = SortedParts(*storage.locate(folder), count, file_format, areas)
+    with parts.cutting():
+        warehouse.scan(LOOKUP, day, partial(parts.cut, change=change))
+        files, answers, expiries = zip(*spread(parts.write, range(count)), strict=True)
+    return {
+        "columns": {column.name: str(column.type).removesuffix("[day]") for column in parts.schema},
+        "sorted_by": "ip_key",
+        "expires": max(filter(None, expiries), default=None),
+        "rows": sum(file["rows"] for file in files),
+        "answers": sum(answers),
+        "files": [*files],
+        "areas": parts.write_areas(),
+    }
 
 
 def _describe(record: DayRecord, rule: Coarsening) -> dict[str, Any]:
@@ -121,8 +160,6 @@ def _describe(record: DayRecord, rule: Coarsening) -> dict[str, Any]:
         "method": record.method,
         "vintage": record.vintage,
         "code_version": record.code_version,
-        "columns": {column.name: str(column.type).removesuffix("[day]") for column in LOOKUP.schema},
-        "sorted_by": "ip_key",
         "selection": asdict(rule),
         "confidence_means": CONFIDENCE_MEANS,
         "key": {

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -16,6 +17,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
+from hyperlocal_spark.lookup.index import write_index
+from hyperlocal_spark.serving.areas import SIZE, with_areas
+from hyperlocal_spark.serving.spreadsheets import as_plain_text
 from hyperlocal_spark.warehouse.tables import LOOKUP
 
 WRITERS = {"parquet": pq.write_table, "csv": pyarrow.csv.write_csv}
@@ -27,6 +31,11 @@ class SortedParts:
     folder: str
     count: int
     file_format: str
+    areas: pl.DataFrame
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._described(LOOKUP.schema.empty_table()).schema
 
     @contextmanager
     def cutting(self) -> Iterator[None]:
@@ -47,9 +56,31 @@ class SortedParts:
         """The file's entry in the manifest, how many of its rows give an area, and when the last expires."""
         cut = ds.dataset(f"{self.folder}/_cut/{part}", LOOKUP.schema, filesystem=self.file_system)
         rows, sink = cut.to_table().sort_by("ip_key"), pa.BufferOutputStream()
-        WRITERS[self.file_format](rows, sink)
-        name, content = f"lookup-{part:05}.{self.file_format}", sink.getvalue()
+        WRITERS[self.file_format](self._described(rows), sink)
+        entry = self._save(f"lookup-{part:05}.{self.file_format}", sink.getvalue()) | {"rows": len(rows)}
+        entry["index"] = self._save(f"index-{part:05}.arrow", write_index(rows))
+        return entry, len(rows) - rows["area_id"].null_count, pc.max(rows["expires"]).as_py()
+
+    def write_areas(self) -> dict[str, Any]:
+        """For `Lookup.attributes`."""
+        areas, sink = _as_arrow(self.areas.drop(SIZE)), pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, areas.schema) as writer:
+            writer.write_table(areas)
+        return self._save("areas.arrow", sink.getvalue())
+
+    def _described(self, rows: pa.Table) -> pa.Table:
+        areas = as_plain_text(self.areas) if self.file_format == "csv" else self.areas
+        added = _as_arrow(with_areas(pl.DataFrame(rows.select(["area_id"])), areas).drop("area_id"))
+        return pa.table([*rows.columns, *added.columns], [*rows.column_names, *added.column_names])
+
+    def _save(self, name: str, content: pa.Buffer) -> dict[str, Any]:
         with self.file_system.open_output_stream(f"{self.folder}/{name}") as stream:
             stream.write(content)
-        entry = {"name": name, "rows": len(rows), "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-        return entry, len(rows) - rows["area_id"].null_count, pc.max(rows["expires"]).as_py()
+        return {"name": name, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def _as_arrow(rows: pl.DataFrame) -> pa.Table:
+    table = rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    return table.cast(
+        pa.schema(each.with_type(pa.string()) if each.type == pa.large_string() else each for each in table.schema)
+    )

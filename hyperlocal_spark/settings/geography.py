@@ -6,6 +6,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from hyperlocal_spark.settings.section import Section
 
+UNSTATED = "unstated"  # How the vintage of boundaries that state none begins.
+
 
 class Geography(Section):
     assign: Literal["polygon", "centroid"] = "polygon"

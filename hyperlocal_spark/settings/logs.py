@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
+from pydantic import Field, StringConstraints, field_serializer, field_validator, model_validator
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.settings.section import Section
+from hyperlocal_spark.settings.section import Names, Section
 lazy from hyperlocal_spark.runtime.storage import read_bytes
 
+FILE_FORMATS = ("auto", "parquet", "orc", "avro", "csv", "tsv", "json", "openrtb", "xml")  # Others are tables.
 IP_FORMS = ("auto", "raw", "truncated", "hashed")
 CONSENT_FLAGS = ("lmt", "dnt", "coppa", "gdpr", "gpc", "non_personalized")
 CONSENT_FIELDS = (*CONSENT_FLAGS, "atts", "allow_user_data_collection", "us_privacy", "gpp", "gpp_sid")
@@ -25,13 +26,12 @@ FIELDS = (
 )
 
 
-def _listed(value: Any) -> Any:
-    """Lets one name stand for a list of one, and a number for its digits."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(item) if type(item) is int else item for item in values]
+def _fingerprint(value: object) -> str:
+    """Settings are recorded with each day, where a change must show and an id, address or password must not."""
+    return hashlib.sha256(str(value).encode()).hexdigest()[:4]
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Character = Annotated[str, Field(min_length=1, max_length=1)]
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,20 @@ class Source(Section):
     """One feed of logs."""
 
     path: str | None = None
+    table: str | None = None  # In Spark's catalog.
     name: str | None = None  # The SSP of rows that name none.
-    format: Literal["auto", "parquet", "delta", "csv", "tsv", "json", "openrtb"] = "auto"
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    optional: bool = False  # Whether a day may run without it.
+    marker: str | None = None  # A file that says that the day's logs are whole.
+    skip: Names = ()  # Patterns for the names of files that are not logs.
+    format: Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)] = "auto"
+    options: dict[str, str | int | float | bool] = Field(default_factory=dict, repr=False)  # Of Spark's reader.
+    filter: str | None = Field(default=None, repr=False)  # Spark SQL, which may hold {date}.
+    separator: Character | None = None
+    escape: Character | None = None  # Before a separator that is part of a cell.
     columns: Names = ()  # By position, for files with no header.
     request: str | None = None  # Where an envelope keeps its BidRequest.
     fields: dict[str, Names] = Field(default_factory=dict)
+    expressions: dict[str, str] = Field(default_factory=dict, repr=False)  # Spark SQL, by field.
     not_consent: Names = ()  # Columns that only look like consent.
     time_unit: Literal["auto", "s", "ms", "us", "ns"] = "auto"
     time_pattern: str | None = None
@@ -74,6 +82,15 @@ class Source(Section):
         """The columns that `fields` names, inverted or not."""
         return {field: [name.removeprefix(INVERTED) for name in names] for field, names in self.fields.items()}
 
+    @property
+    def is_table(self) -> bool:
+        return bool(self.table) or self.format not in FILE_FORMATS
+
+    @property
+    def is_located(self) -> bool:
+        """A database may be found by its options alone."""
+        return bool(self.path or self.table or (self.is_table and {"url", "table", "path"} & self.options.keys()))
+
     def inverts(self, field: str, column: str) -> bool:
         return INVERTED + column.strip().lower() in (name.strip().lower() for name in self.fields.get(field, ()))
 
@@ -83,17 +100,34 @@ class Source(Section):
 
     @field_serializer("placeholder_ids")
     def _without_ids(self, ids: Names) -> list[str]:
-        """Settings are recorded with each day, where a change must show and a device id must not."""
-        return [hashlib.sha256(nuid.encode()).hexdigest()[:4] for nuid in ids]
+        return list(map(_fingerprint, ids))
 
-    @field_validator("fields")
+    @field_serializer("options", "expressions")
+    def _without_values(self, values: dict[str, Any]) -> dict[str, str]:
+        return {name: _fingerprint(value) for name, value in values.items()}
+
+    @field_serializer("filter")
+    def _without_literals(self, sql: str | None) -> str | None:
+        return sql and _fingerprint(sql)
+
+    @model_validator(mode="after")
+    def _in_one_place(self) -> Self:
+        if self.path and self.table:
+            raise ValueError("a source has both a path and a table. Keep one")
+        return self
+
+    @field_validator("fields", "expressions")
     @classmethod
-    def _known_fields(cls, fields: dict[str, Names]) -> dict[str, Names]:
-        for name in fields:
+    def _known_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        for name, columns in fields.items():
             if name not in FIELDS:
                 likely = get_close_matches(name.lower(), FIELDS, n=1) or FIELDS
                 raise ValueError(f"{name} is not a field. Use {', '.join(likely)}")
-            if name not in CONSENT_FLAGS and any(column.startswith(INVERTED) for column in fields[name]):
+            if (
+                name not in CONSENT_FLAGS
+                and isinstance(columns, tuple)
+                and any(c.startswith(INVERTED) for c in columns)
+            ):
                 raise ValueError(f"{name} cannot be inverted. Put {INVERTED} only under {', '.join(CONSENT_FLAGS)}")
         return fields
 
@@ -116,11 +150,14 @@ class Logs(Source):
         """The sources of a run, defaults filled in. `path` goes to the source that has none, or else is one more."""
         path = path or self.path
         sources = [self._with_defaults(source) for source in self.sources]
-        if path and all(source.path for source in sources):
-            sources.append(self._with_defaults(Source()))
-        if not sources or not (path or all(source.path for source in sources)):
-            raise InputError("There are no logs to read. Give --logs, or a path for each of [[logs.sources]].")
-        return [source.model_copy(update={"path": source.path or path}) for source in sources]
+        own = self._with_defaults(Source(table=None if path else self.table))
+        if all(source.is_located for source in sources) and (path or own.table or not sources):
+            sources.append(own)
+        if not (path or all(source.is_located for source in sources)):
+            raise InputError(
+                "There are no logs to read. Give --logs or logs.table, or a path or table for each of [[logs.sources]]."
+            )
+        return [source if source.is_located else source.model_copy(update={"path": path}) for source in sources]
 
     @cached_property
     def upstream_hash(self) -> UpstreamHash | None:
@@ -131,9 +168,11 @@ class Logs(Source):
         return UpstreamHash(source.ip_hash, _read_salt(source), source.ip_salt_position)
 
     def _with_defaults(self, source: Source) -> Source:
-        defaults = self.model_fields_set & set(Source.model_fields) - source.model_fields_set - {"path"}
+        defaults = self.model_fields_set & set(Source.model_fields) - source.model_fields_set - {"path", "table"}
         update = {name: getattr(self, name) for name in defaults}
-        return source.model_copy(update=update | {"fields": self.fields | source.fields})
+        expressions = {field: sql for field, sql in self.expressions.items() if field not in source.fields}
+        mapping = {"fields": self.fields | source.fields, "expressions": expressions | source.expressions}
+        return source.model_copy(update=update | mapping)
 
     def _declared(self) -> list[Source]:
         return [*map(self._with_defaults, self.sources), self]
@@ -142,7 +181,7 @@ class Logs(Source):
     def _can_be_matched(self) -> Self:
         sources = self._declared()
         hashes = {(s.ip_hash, s.ip_salt_file, s.ip_salt_env, s.ip_salt_position) for s in sources if s.ip_hash}
-        if sum(source.path is None for source in self.sources) > 1:
+        if sum(not source.is_located for source in sources[:-1]) > 1:
             raise ValueError("several sources have no path, and only one can take --logs. Give the others a path")
         if any((source.ip_salt_file or source.ip_salt_env) and not source.ip_hash for source in sources):
             raise ValueError("a salt is given with no hash. Set ip_hash beside it")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from hyperlocal_spark.settings.section import Section
+from hyperlocal_spark.settings.section import Names, Section
 
 Method = Literal["robust", "paper-min-iat", "paper-num-moves"]
 
@@ -14,7 +14,8 @@ class Graph(Section):
     min_iat_s: PositiveFloat = 1  # A zero gap would take all the weight.
     max_device_requests: PositiveInt = 20_000  # One every 4 s, all day: an id this busy is a placeholder.
     max_address_requests: PositiveInt = 500_000  # A quarter of a bucket. A busier address or prefix is sharded.
-    connection_types: str | None = None  # An .mmdb file, a CSV of networks, or a table by hashed IP.
+    connection_types: Names = ()  # .mmdb files, CSVs of networks, archives of either, or tables by hashed IP.
+    shared_networks: Names = ()  # Lists of the networks of relays and VPNs.
 
 
 class Inference(Section):

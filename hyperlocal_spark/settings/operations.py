@@ -23,6 +23,7 @@ class Gate(Section):
     min_answer_ratio: Share = 0.6  # Of the usual share of requests answered, by their own fix or at all.
     min_lookup_ratio: Share = 0.5
     max_churn_rise: Share = 0.4  # In the share of yesterday's IPs that are in another area today.
+    late_after_hours: PositiveInt = 24  # From a day's end until `status --check` expects it. The DAG waits for 20.
 
 
 class Retention(Section):

@@ -16,6 +16,7 @@ from hyperlocal_spark.simulation.streets import write_block_groups
 from hyperlocal_spark.simulation.traffic import simulate_day
 
 PEOPLE_PER_TOWN = 4000
+NO_ESTIMATE = -666_666_666  # The Census Bureau's.
 TRUTH = pa.schema({"request_id": pa.string(), "lat": pa.float64(), "lon": pa.float64()})
 
 
@@ -35,6 +36,21 @@ class Town:
 
     def truth_of(self, day: date) -> Path:
         return self.folder / "truth" / f"{day}.parquet"
+
+
+def write_incomes(town: Town) -> Path:
+    """Invented incomes and markets by block group, as data.census.gov would save them."""
+    areas = pq.read_table(town.boundaries)
+    sizes = shapely.area(shapely.from_wkb(areas["geometry"].to_numpy()))
+    wealth = 0.3 * np.log(sizes / np.median(sizes)) + np.random.default_rng(0).normal(0, 0.2, len(sizes))
+    incomes = np.where(np.arange(len(sizes)) % 50, (70_000 * np.exp(wealth / 2)).round(-2).astype(int), NO_ESTIMATE)
+    rows = (
+        f"1500000US{geoid},{income},Market {geoid[3:5]}"
+        for geoid, income in zip(areas["geoid"].to_pylist(), incomes, strict=True)
+    )
+    path = town.folder / "incomes.csv"
+    path.write_text("\n".join(["GEO_ID,median_income,market", "Geography,Median household income,Market", *rows, ""]))
+    return path
 
 
 def write_town(

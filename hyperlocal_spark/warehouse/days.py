@@ -82,9 +82,18 @@ class DayRecord:
     def serving(self) -> bool:
         return self.status in (Status.PUBLISHED, Status.STALE)
 
+    @property
+    def missing_sources(self) -> list[dict[str, Any]]:
+        """The optional ones that had no logs."""
+        return [source for source in self.inputs if source.get("missing")]
+
     def describe(self) -> dict[str, Any]:
         """Its columns, with a replaced run named only by when it finished."""
         return vars(self) | {"replaced": [str(run.record.finished_at) for run in self.replaced]}
+
+    def of_vintage(self, vintage: str) -> DayRecord:
+        runs = [ReplacedRun(run.record.of_vintage(vintage), run.files) for run in self.replaced]
+        return replace(self, vintage=vintage, replaced=runs)
 
     def with_replaced_files(self, change: Callable[[str, list[str]], list[str]]) -> DayRecord:
         """`change` takes a table's name and a replaced run's files in it."""

@@ -174,23 +174,39 @@ def _losses(run: DayRecord, replaced: DayRecord, gate: Gate) -> list[Finding]:
 def _compare(run: DayRecord, others: Sequence[DayRecord], gate: Gate) -> list[Finding]:
     if not others:
         return []
-    today, earlier = run.metrics["funnel"], [record.metrics["funnel"] for record in others]
+    away = [_away(each, [run, *others]) for each in (run, *others)]
+    today, *earlier = (record.metrics["funnel"] for record in (run, *others))
     usual_rows, alike = median(day["rows"] for day in earlier), comparable(run, others)
     # Whether a request needs a device id depends on the method.
     excused = {USED} if all(record.method == run.method for record in others) else {USED, NO_DEVICE_ID}
     findings: list[Finding] = []
-    for ssp in sorted({ssp for day in earlier for ssp in day["ssps"]}):
+    for ssp in sorted({ssp for day in earlier for ssp in day["ssps"]} - away[0]):
         subject, traffic = f"SSP {ssp!r}", _traffic(today["ssps"].get(ssp))
-        usual = [_traffic(day["ssps"].get(ssp)) for day in earlier]
+        usual = [_traffic(day["ssps"].get(ssp)) for day, out in zip(earlier, away[1:], strict=True) if ssp not in out]
         findings += _lost_consent(subject, traffic, [day for day in usual if day.rows])  # However small it is.
         if median(day.rows for day in usual) >= max(gate.min_rows, gate.min_ssp_share * usual_rows):
             faults = list(_faults(subject, traffic, usual, excused, gate))
             findings += faults or _lost_answers(subject, _answers(ssp, [run]), _answers(ssp, alike), gate)
     if not findings and usual_rows >= gate.min_rows:
-        findings += _faults(ALL_SSPS, _traffic(today), list(map(_traffic, earlier)), excused, gate)
-    if alike and "rows" in run.metrics:
+        total, *totals = (_without(day, set[str]().union(*away)) for day in (today, *earlier))
+        findings += _faults(ALL_SSPS, total, totals, excused, gate) if total.rows and totals[-1].rows else ()
+    if alike and "rows" in run.metrics and not (away[0] and not run.remembers):  # With no memory, its answers go too.
         findings += _lookup_faults(run.metrics, alike, gate)
     return findings
+
+
+def _away(run: DayRecord, runs: Sequence[DayRecord]) -> set[str]:
+    """The SSPs that the run lacks for want of an optional source: the one of its name, or else all that it lacks."""
+    known = {ssp for each in runs for ssp in each.metrics["funnel"]["ssps"]}
+    lacking = known - run.metrics["funnel"]["ssps"].keys()
+    names = {source["name"] for source in run.missing_sources}
+    return lacking & names if names <= known else lacking
+
+
+def _without(measures: FunnelMeasures, ssps: set[str]) -> Traffic:
+    whole, parts = _traffic(measures), [_traffic(measures["ssps"].get(ssp)) for ssp in ssps]
+    outcomes = whole.outcomes - sum((part.outcomes for part in parts), Counter())
+    return Traffic(outcomes, whole.fixes - sum(part.fixes for part in parts), whole.of_other_days)
 
 
 def _faults(

@@ -1,6 +1,6 @@
 """Reading a warehouse. Every daily table is read at the version that `days` names."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -17,14 +17,14 @@ lazy from pyspark.sql import DataFrame, SparkSession
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.lookup import describe_keying
+from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.runtime.progress import log
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse.days import DayRecord, Ledger, Status, resting_on
 from hyperlocal_spark.warehouse.delta import StoredTable
-from hyperlocal_spark.warehouse.tables import BLOCK_GROUPS, DAYS, FORGOTTEN, PERSONAL, Table
+from hyperlocal_spark.warehouse.tables import ATTRIBUTES, BLOCK_GROUPS, DAYS, FORGOTTEN, PERSONAL, Table
 lazy from hyperlocal_spark.warehouse.spark_io import read_files
 
 
@@ -87,11 +87,13 @@ class Reader:
             f"with --date {first}..{max(ledger.serving)}, or into a new warehouse."
         )
 
-    def stale_days(self) -> list[date]:
-        """The days to run again, in order: the stale ones still kept, and those that their repair would make stale."""
+    def stale_days(self, changed: Collection[date] = ()) -> list[date]:
+        """The days to run again, in order: the kept ones that are stale or `changed`, and those that rest on them."""
         records = self.days()
-        first = next((record.day for record in records if record.status is Status.STALE and not record.pruned), None)
-        return [first, *resting_on(records, first)] if first else []
+        due = [each for each in records if each.serving and (each.status is Status.STALE or each.day in changed)]
+        due = [record for record in due if not record.pruned]
+        resting = (day for record in due if record.remembers for day in resting_on(records, record.day))
+        return sorted({*(record.day for record in due), *resting})
 
     def read(self, spark: SparkSession, table: Table, day: date) -> DataFrame:
         return read_files(spark, self.stored(table), self._files(table, day), table.schema)
@@ -115,6 +117,12 @@ class Reader:
 
     def block_groups_arrow(self, columns: Sequence[str] | None = None, where: ds.Expression | None = None) -> pa.Table:
         return self.stored(BLOCK_GROUPS).dataset(*self._block_group_files()).to_table(columns and list(columns), where)
+
+    def attributes(self) -> ds.Dataset:
+        stored = self.stored(ATTRIBUTES)
+        if not stored.exists():
+            return stored.dataset([])
+        return stored.dataset(stored.files(), pa.schema(stored.open().schema().to_arrow()))
 
     def vintage(self) -> str | None:
         stored = self.stored(BLOCK_GROUPS)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.lookup import LATEST, read_latest, read_manifest, read_part, reading_export
+from hyperlocal_spark.lookup.files import LATEST, MMDB, read_latest, read_manifest, read_part, reading_export
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.settings.destinations import fill_date
 from hyperlocal_spark.warehouse.reader import Reader
@@ -38,9 +38,11 @@ class Snapshot:
         return f"{self.parent}/.{self.name}.tmp"
 
     def may_hold(self, ip_keys: pa.Array) -> bool:
-        """True also of one that cannot be read: it may have been moved to a bidder."""
+        """True also of one that has no keys, and of one that cannot be read: it may have been moved to a bidder."""
         with suppress(InputError), reading_export(self.location):
             manifest = read_manifest(self.location)
+            if manifest["format"] == MMDB:
+                return True
             parts = (read_part(self.location, manifest, part) for part in manifest["files"])
             return any(pc.any(pc.is_in(rows["ip_key"], ip_keys)).as_py() for rows in parts)
         return True
@@ -104,14 +106,23 @@ def delete(warehouse: Reader, snapshot: Snapshot) -> None:
             storage.delete_file(_entry(warehouse, each))
 
 
-def prune(warehouse: Reader, out: str, first_kept: date) -> list[Snapshot]:
-    """Deletes the older snapshots under `out`, but for the one that bidders are using."""
+def prune(warehouse: Reader, out: str, first_kept: date, today: date) -> list[Snapshot]:
+    """Deletes the older snapshots under `out`. The one in use stays, unless it holds only expired addresses."""
     kept = kept_in(warehouse, out)
     latest = kept and (latest_in(kept[-1].parent) or kept[-1])
-    old = [each for each in kept if each.day < first_kept and each != latest]
+    old = [
+        each for each in kept if each.day < first_kept and (each != latest or _has_only_expired_addresses(each, today))
+    ]
     for snapshot in old:
         delete(warehouse, snapshot)
     return old
+
+
+def _has_only_expired_addresses(snapshot: Snapshot, today: date) -> bool:
+    with suppress(InputError), reading_export(snapshot.location):
+        manifest = read_manifest(snapshot.location)
+        return manifest["format"] == MMDB and date.fromisoformat(manifest["expires"]) <= today
+    return False
 
 
 def _fingerprint(snapshot: str) -> str | None:

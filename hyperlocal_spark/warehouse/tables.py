@@ -111,5 +111,7 @@ BLOCK_GROUPS = Table(
     {"geoid": STRING, "geometry": pa.binary(), "lat": DOUBLE, "lon": DOUBLE, "area_m2": DOUBLE, "vintage": STRING},
     partitions=(),
 )  # And whatever else the loader adds.
+# And a column for each attribute. A row is a block group, a tract or a county.
+ATTRIBUTES = Table("attributes", {"area_id": STRING, "_vintage": STRING}, partitions=())
 
-ALL = (*DAILY, DAYS, FORGOTTEN, SENSITIVE_PLACES, BLOCK_GROUPS)
+ALL = (*DAILY, DAYS, FORGOTTEN, SENSITIVE_PLACES, BLOCK_GROUPS, ATTRIBUTES)

@@ -8,10 +8,12 @@ from datetime import UTC, date, datetime
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 lazy from pyspark.sql import DataFrame
 
 from hyperlocal_spark.errors import DayHeld, InputError
 from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.settings.geography import UNSTATED
 from hyperlocal_spark.settings.operations import Gate, Retention
 from hyperlocal_spark.warehouse import gate as quality
 from hyperlocal_spark.warehouse.days import (
@@ -27,9 +29,11 @@ from hyperlocal_spark.warehouse.days import (
 )
 from hyperlocal_spark.warehouse.delta import partition_of
 from hyperlocal_spark.warehouse.lease import Lease
+from hyperlocal_spark.warehouse.prometheus import PROMETHEUS_FILE, as_prometheus
 from hyperlocal_spark.warehouse.reader import Reader
 from hyperlocal_spark.warehouse.tables import (
     ALL,
+    ATTRIBUTES,
     BLOCK_GROUPS,
     DAILY,
     DAYS,
@@ -61,7 +65,8 @@ class Writer:
 
     def store_block_groups(self, block_groups: pa.Table) -> None:
         vintage = str(block_groups["vintage"][0].as_py())
-        if others := {record.vintage for record in self.warehouse.days() if record.serving} - {vintage, None}:
+        others = {record.vintage for record in self.warehouse.days() if record.serving} - {vintage, None}
+        if others and not (all(UNSTATED in str(other) for other in others) and self._are_all_in(block_groups)):
             raise InputError(
                 f"The days in {self.warehouse.uri} use block groups of vintage {others.pop()}, and these are of "
                 f"{vintage}: their ids do not match. To change the vintage, backfill into a new warehouse."
@@ -70,6 +75,19 @@ class Writer:
         stored.create(block_groups.schema)
         self._lease.verify()
         stored.replace(block_groups)
+        if others:
+            with self.change() as ledger:
+                self.commit([record.of_vintage(vintage) for record in ledger.records])
+
+    def _are_all_in(self, block_groups: pa.Table) -> bool:
+        stored = self.warehouse.block_groups_arrow(["geoid"])["geoid"]
+        return pc.all(pc.is_in(stored, block_groups["geoid"])).as_py()
+
+    def store_attributes(self, attributes: pa.Table) -> None:
+        stored = self._stored(ATTRIBUTES)
+        stored.create()
+        self._lease.verify()
+        stored.replace(attributes)
 
     def publish(self, result: DayResult, gate: Gate, force: bool = False) -> DayRecord:
         """Replaces the day, or raises DayHeld and leaves whatever served before."""
@@ -170,6 +188,7 @@ class Writer:
         rows = Ledger(list(records), self._versions()).to_arrow()
         self._lease.verify()
         self._stored(DAYS).replace(rows)
+        storage.write_bytes(f"{self.warehouse.uri}/metrics/{PROMETHEUS_FILE}", as_prometheus(records).encode())
 
     def sweep(self) -> None:
         """After a commit, deletes all that the current versions do not need."""

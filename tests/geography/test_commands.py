@@ -11,6 +11,7 @@ from shapely import box
 
 from hyperlocal_spark.pipeline.boundaries import boundaries_to_store
 from hyperlocal_spark.warehouse import Warehouse
+from tests.warehouse.invented import publish
 
 DC, MARYLAND = "110010001001", "240010001001"
 HERE, THERE = shapely.normalize([box(-77.02, 38.9, -77.01, 38.91), box(-77.01, 38.9, -77.0, 38.91)])
@@ -34,7 +35,7 @@ def stored(warehouse):
 def test_a_second_state_is_added_and_a_repeated_load_writes_nothing(load, save, warehouse):
     first = save("a.parquet", [HERE], GEOID20=[DC])
     load(first)
-    assert load(save("b.parquet", [THERE], GEOID=[MARYLAND]))[:2] == (
+    assert load(save("b.parquet", [THERE], GEOID=[MARYLAND]), "--vintage", 2022)[:2] == (
         0,
         "The warehouse has 2 block groups, of vintage 2020.\n",
     )
@@ -61,6 +62,37 @@ def test_another_vintage_needs_replace_even_if_only_its_ids_show_it(load, save, 
     assert (code, "--replace" in error, list(stored(warehouse))) == (2, True, [DC])
     assert load(other, "--replace")[0] == 0
     assert [list(stored(warehouse))] == list(columns.values())
+
+
+def test_an_assumed_vintage_is_said_and_nothing_is_added_to_it_until_it_is_stated(load, save, hyperlocal, warehouse):
+    silent, stated = save("a.parquet", [HERE], GEOID=[DC]), save("b.parquet", [THERE], GEOID20=[MARYLAND])
+    assert "a.parquet states no vintage" in load(silent, stated)[2]
+    assert "state no vintage, and are taken to be of one census" in load(silent)[2]
+    publish(Warehouse(warehouse), 1)
+    assert "boundaries vintage YEAR" in load(stated)[2]
+
+    assert hyperlocal("boundaries", "vintage", 2021, "--warehouse", warehouse)[0] == 0
+
+    assert (load(stated)[0], Warehouse(warehouse).latest().vintage) == (0, "2020")
+    assert stored(warehouse) == {DC: ("2020", HERE), MARYLAND: ("2020", THERE)}
+    assert hyperlocal("boundaries", "vintage", 2010, "--warehouse", warehouse)[0] == 2
+    assert "Give their --vintage" in load(save("c.parquet", [box(0, 0, 1, 1)], GEOID=["510010001001"]))[2]
+
+
+def test_loading_the_same_files_with_a_vintage_states_it(load, save, warehouse):
+    load(silent := save("a.parquet", [HERE], GEOID=[DC]))
+    publish(Warehouse(warehouse), 1)
+    assert (load(silent, "--vintage", 2010)[0], Warehouse(warehouse).latest().vintage) == (0, "2010")
+
+
+def test_the_cartographic_files_of_2000_pad_their_tracts_on_the_right(load, save, warehouse):
+    ids = {"STATE": ["06"] * 3, "COUNTY": ["001"] * 3, "TRACT": ["4001", "403501", "4001"], "BLKGROUP": ["1"] * 3}
+    island = box(-77.04, 38.9, -77.03, 38.91)
+    assert load(save("bg06_d00.shp", [HERE, THERE, island], **ids))[0] == 0
+    assert stored(warehouse) == {
+        "060014001001": ("2000", HERE.union(island).normalize()),
+        "060014035011": ("2000", THERE),
+    }
 
 
 def test_reading_and_refusing_leave_no_warehouse_behind(load, save, warehouse):

@@ -5,7 +5,7 @@ import pytest
 from hyperlocal_spark import api
 from hyperlocal_spark.inference.wvrn import infer_positions
 from hyperlocal_spark.ingest.keying import Keying
-from hyperlocal_spark.ingest.logs import screen_logs
+from hyperlocal_spark.ingest.logs import read_logs
 from hyperlocal_spark.ingest.requests import prepare_requests
 from tests.bids import DAY, as_table, bid
 from tests.graph import oracle
@@ -45,7 +45,7 @@ def test_the_job_agrees_with_networkx(spark, key, seed, partitions, buckets, cen
     bids = list(random_bids(seed, centre))
     expected = oracle.movement_graph(bids, key.of_text)
     settings = api.load_settings(overrides=["inference.method=paper-min-iat", f"runtime.buckets={buckets}"])
-    logs = screen_logs(spark.createDataFrame(as_table(bids)).repartition(partitions), DAY, settings)
+    logs = read_logs(spark, spark.createDataFrame(as_table(bids)).repartition(partitions), DAY, settings)
     with api.releasing_caches():
         graph = api.build_graph(prepare_requests(logs, DAY, Keying(key), settings, len(bids)))
         vertices = graph.vertices.toArrow().to_pylist()

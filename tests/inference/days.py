@@ -18,7 +18,7 @@ from tests.bids import DAY, inside
 COLUMNS = {
     **dict.fromkeys(("device", "ip_key", "prefix_key"), pl.Int64),
     **dict.fromkeys(("ms", "app_id", "id_scope"), pl.Int32),
-    **dict.fromkeys(("anonymous", "truncated", "cellular"), pl.Boolean),
+    **dict.fromkeys(("anonymous", "truncated", "cellular", "relayed"), pl.Boolean),
     **dict.fromkeys(("lat", "lon", "accuracy", "lastfix"), pl.Float64),
     "ssp_id": pl.UInt32,
     "geo_type": pl.Int8,
@@ -48,7 +48,9 @@ def strangers(at=lambda n: inside(n // 8, n % 8, north=-0.004), count=40, **othe
 
 
 def as_requests(*sightings):
-    return pl.DataFrame([row for rows in sightings for row in rows], COLUMNS)
+    return pl.DataFrame([row for rows in sightings for row in rows], COLUMNS).with_columns(
+        pl.col("relayed").fill_null(False)
+    )
 
 
 def grade(requests, earlier=None):

@@ -87,3 +87,8 @@ def test_one_device_that_visits_sixty_homes_takes_none_of_them():
 def test_a_home_on_a_carriers_network_is_fixed_if_it_says_wifi():
     phones = (seen(f"d{n}", n, 0, prefix="pool", cellular=True) for n in range(9))
     assert about("ip", evidence_after(seen("a", "ip", 0, prefix="pool", cellular=False), *phones))["kind"] == Kind.FIXED
+
+
+def test_a_listed_relay_is_shared_and_has_no_place_however_well_its_fixes_agree():
+    evidence = evidence_after(seen("phone", "relay", 10, inside(0, 0), cellular=False, relayed=True))
+    assert evidence.select("kind", "lat").rows() == [(Kind.SHARED, None)]

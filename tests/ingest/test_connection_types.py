@@ -1,5 +1,7 @@
 import gzip
 import pickle
+import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.ip_databases import ip_tables
-from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types
+from hyperlocal_spark.ingest.ip_databases.connection_types import load_connection_types, load_shared_networks
 from hyperlocal_spark.settings.logs import UpstreamHash
 
 CLEAN = "network,connection_type\n71.0.0.0/16,Cellular\n71.0.1.0/24,Cable/DSL\n2601::/32,Cellular\n"
@@ -18,7 +20,7 @@ MD5 = UpstreamHash("md5")
 def cellular(tmp_path, key):
     def among(content, addresses=(), name="types.csv", upstream_hash=None):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        types = pickle.loads(pickle.dumps(load_connection_types(tmp_path / name, key, upstream_hash)))
+        types = pickle.loads(pickle.dumps(load_connection_types([tmp_path / name], key, upstream_hash)))
         keyed = address_keys(addresses, key, upstream_hash)
         return types.is_cellular(*(keyed[column].fill_null(0).to_numpy() for column in ("version", "number", "ip_key")))
 
@@ -95,3 +97,24 @@ def test_a_file_past_the_limit_is_refused(cellular, monkeypatch, limit, value):
     monkeypatch.setattr(ip_tables, limit, value)
     with pytest.raises(InputError, match="over the limit"):
         cellular(CLEAN)
+
+
+def test_maxminds_tarball_is_read(cellular, public_data, tmp_path):
+    archive = shutil.make_archive(tmp_path / "db", "gztar", public_data, "connection_type")
+    assert cellular(Path(archive).read_bytes(), ["1.0.1.7", "1.0.0.7"], "types.tar.gz").tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "172.224.226.0/27,US,US-NY,NEW YORK,\n2a02:26f7:b3c0:4000::/64,US,US-TX,DALLAS,\n",
+        "# Exits\nnetwork\n\n172.224.226.5  # one\r\n2a02:26f7::/32\n",
+    ],
+)
+def test_a_list_of_relays_has_a_network_first_on_each_line(tmp_path, key, content):
+    (tmp_path / "relays.csv").write_text(content)
+    keyed = address_keys(["172.224.226.5", "2a02:26f7:b3c0:4000::1", "172.224.226.32"], key)
+    found = load_shared_networks([tmp_path / "relays.csv"]).find(
+        keyed["version"].to_numpy(), keyed["number"].to_numpy()
+    )
+    assert (found == 1).tolist() == [True, True, False]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.logs import find_logs, read_logs, screen_logs
+from hyperlocal_spark.ingest.logs import find_logs, read_logs
 from hyperlocal_spark.ingest.screening.gpp import gpp_outcome
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings import Settings
@@ -129,7 +129,7 @@ def test_typed_columns_in_any_shape_are_read(spark):
         FROM range(0, 8, 1, 1)""")
     settings = Settings(logs={"fields": {"dnt": "!tracking_allowed"}})
     refusals = ("zero_id", "lmt", "coppa", "gdpr", "atts", "us_privacy", "dnt")
-    assert outcomes(screen_logs(logs, DAY, settings)) == ["used", *(f"opt_out_{name}" for name in refusals)]
+    assert outcomes(read_logs(spark, logs, DAY, settings)) == ["used", *(f"opt_out_{name}" for name in refusals)]
 
 
 @pytest.mark.parametrize("name", ["nested.jsonl", "cell.csv"])

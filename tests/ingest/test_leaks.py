@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.logs import find_logs, screen_logs
+from hyperlocal_spark.ingest.logs import find_logs, read_logs
 from hyperlocal_spark.settings import Settings
 
 DAY = date(2026, 10, 1)
@@ -42,4 +42,4 @@ def test_other_columns_are_kept(logs):
 def test_a_typed_column_is_refused_for_what_is_nested_in_it(spark):
     logs = spark.sql(f"SELECT 1 AS ts, '' AS ip, array(named_struct('hop', map('from', '{IP}'))) AS route")
     with pytest.raises(InputError, match="route would copy IP addresses"):
-        screen_logs(logs, DAY, Settings(), keep=["route"])
+        read_logs(spark, logs, DAY, Settings(), keep=["route"])

@@ -3,8 +3,9 @@
 import gzip
 import json
 import random
+import uuid
 from collections import Counter
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -102,7 +103,7 @@ def test_every_line_of_json_is_counted_once(spark, whole_plans, tmp_path):
     counts = {"used": 1100, "opt_out_us_privacy": 1, "too_long": 1, "malformed": 5, "no_time": 1}
     assert outcomes(read(spark, path)) == counts
     plan = read_logs(spark, str(path), DAY, Settings()).where("outcome = 0 AND lat > 0")._jdf.queryExecution()
-    assert plan.optimizedPlan().toString().count("from_json") == 2  # The second is for lines that fail the first.
+    assert plan.optimizedPlan().toString().count("from_json") == 3  # Two are only for odd lines.
 
 
 @pytest.mark.parametrize("partial_results", ["true", "false"])
@@ -180,15 +181,15 @@ def test_a_file_that_is_cut_short_fails_by_name(spark, tmp_path, name, lost):
         ("a.csv", f"{HEADER}\n{ROW}".encode("utf-16"), "not UTF-8"),
         ("a.csv", gzip.compress(ROW.encode()), "is gzip data"),
         ("a.json", json.dumps([FLAT]), "not one object to a line"),
-        ("a.json", json.dumps(FLAT) * 2, "not one object to a line"),
-        ("a", f"{json.dumps(FLAT)}," * 12, "not one object to a line"),
+        ("a", f"{json.dumps(FLAT)}," * 12_000, "over the limit of 1 MB. Write a record to a line"),
         ("a.snappy", b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01" + bytes(range(1, 60)), "a.snappy"),
         ("a.csv", f"ts,ip\n2026100112,{IP}\n", 'time_pattern = "yyyyMMddHH"'),
         ("a.parquet", b"PAR1" + IP.encode(), "a.parquet: it is cut short"),
         ("a.csv", "x" * 3_000_000, "over the limit of 1 MB"),
         ("a.jsonl.gz", '{"ts":1,"x":"' + "x" * 3_000_000, "over the limit of 1 MB"),
         ("a.csv", "\n\n", "are empty"),
-        ("_hidden.csv", ROW, "no log files"),
+        ("_hidden.csv", ROW, "_hidden.csv is hidden from Spark"),
+        ("_SUCCESS", "done", "no log files"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -253,3 +254,28 @@ def test_published_bid_requests_get_the_outcome_that_the_rules_give(spark, tmp_p
     requests = list(map(json.loads, (public_data / "openrtb/bid_requests.jsonl").read_text().splitlines()))
     path = write(tmp_path / "bids.jsonl", json_lines(*({"ts": 1790856000, "request": one} for one in requests)))
     assert [Outcome(row["outcome"]) for row in read(spark, path)] == list(map(published_outcome, requests))
+
+
+def test_every_record_on_a_line_is_read_or_counted(spark, tmp_path):
+    one = json.dumps({"id": "{a}{b}", "imp": [{"id": "1"}, {"id": "2"}], "ts": 1790856000, "device": DEVICE})
+    refusing = json.dumps({"ts": 1790856000, "device": DEVICE | {"lmt": 1}})
+    lines = [
+        *[one] * 5,
+        one * 1000,
+        f"{one}, {refusing},",
+        f"[{one},{one}]",
+        refusing + refusing[:-9],
+        refusing * 10_000,
+    ]
+    counts = {"used": 5 + 1000 + 1 + 2, "opt_out_lmt": 1 + 1 + 10_000, "malformed": 1}
+    assert outcomes(read(spark, write(tmp_path / "bids.jsonl", "\n".join(lines)))) == counts
+
+
+def test_a_column_of_a_type_that_spark_lacks_is_passed_over_at_any_depth(spark, tmp_path):
+    device = {"ip": IP, "ifa": uuid.UUID(ID).bytes, "clock": time(8), "lmt": 1}
+    kinds = pa.struct({"ip": pa.string(), "ifa": pa.binary(16), "clock": pa.time64("us"), "lmt": pa.int8()})
+    table = pa.table({"ts": [NOON], "device": pa.array([device], kinds), "half": pa.array([1.5], pa.float16())})
+    pq.write_table(table, tmp_path / "a.parquet")
+    write(tmp_path / "b.csv", f"{HEADER}\n{ROW}")
+    rows = read(spark, tmp_path)
+    assert (outcomes(rows), len({row["device"] for row in rows})) == ({"used": 1, "opt_out_lmt": 1}, 1)

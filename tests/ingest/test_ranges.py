@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlocal_spark.ingest.ip_databases.mmdb import _children
+from hyperlocal_spark.ingest.ip_databases.mmdb import read_children
 from hyperlocal_spark.ingest.ip_databases.ranges import NOT_FOUND, load_ranges
 
 
@@ -71,4 +71,4 @@ def test_an_mmdb_is_read_as_maxminds_own_reader_reads_it(public_data):
     ],
 )
 def test_every_record_size_of_an_mmdb_is_read(bits, node, records):
-    assert _children(bytes.fromhex(node), 1, bits).tolist() == [records]
+    assert read_children(bytes.fromhex(node), 1, bits).tolist() == [records]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
 from hyperlocal_spark.errors import InputError
-from hyperlocal_spark.ingest.logs import screen_logs
+from hyperlocal_spark.ingest.logs import read_logs
 from hyperlocal_spark.ingest.screening.devices import device_hash
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.settings import Settings, load_settings
@@ -105,7 +105,7 @@ def flat(spark, changes):
 
 
 def screened(logs, *overrides, **options):
-    return screen_logs(logs, DAY, load_settings(overrides=overrides), **options).toArrow().to_pylist()
+    return read_logs(logs.sparkSession, logs, DAY, load_settings(overrides=overrides), **options).toArrow().to_pylist()
 
 
 @pytest.fixture(scope="module")
@@ -181,11 +181,11 @@ def test_typed_and_nested_columns_are_read_in_any_session_zone(spark):
 def test_no_address_or_id_can_be_kept(spark, name):
     logs = spark.sql("SELECT 1 AS ts, '' AS client_ip, '' AS maid, named_struct('ifa', '') AS device")
     with pytest.raises(InputError, match="Leave it out"):
-        screen_logs(logs, DAY, load_settings(), keep=[name])
+        read_logs(logs.sparkSession, logs, DAY, load_settings(), keep=[name])
 
 
 def test_a_placeholder_id_is_not_in_the_plan(spark, whole_plans):
-    rows = screen_logs(flat(spark, [{}]), DAY, load_settings(overrides=["logs.placeholder_ids=stand-in"]))
+    rows = read_logs(spark, flat(spark, [{}]), DAY, load_settings(overrides=["logs.placeholder_ids=stand-in"]))
     assert "stand-in" not in rows._jdf.queryExecution().toString()
 
 
@@ -199,7 +199,7 @@ def test_an_id_holds_only_within_the_scope_that_its_type_names(spark):
     kinds = ("idfa", "PPID", "sspid", "sessionid")
     rows = [("2026-10-01T08:00:00Z", "23.0.0.1", "7", kind, *sender) for kind in kinds for sender in senders]
     logs = spark.createDataFrame(rows, "ts string, ip string, ifa string, ifa_type string, ssp string, app string")
-    scopes = [row.id_scope for row in screen_logs(logs, date(2026, 10, 1), Settings()).collect()]
+    scopes = [row.id_scope for row in read_logs(logs.sparkSession, logs, date(2026, 10, 1), Settings()).collect()]
     alike = [[scope == scopes[first] for scope in scopes[first + 1 : first + 3]] for first in range(0, 12, 3)]
     assert alike == [[True, True], [False, True], [True, False], [False, False]]
 

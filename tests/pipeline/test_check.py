@@ -2,6 +2,18 @@ import hashlib
 import json
 import re
 import uuid
+from datetime import date
+
+import polars as pl
+import pytest
+
+from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.ingest.logs import read_logs
+from hyperlocal_spark.pipeline.check import check_logs
+from hyperlocal_spark.settings import Settings
+from hyperlocal_spark.simulation.town import write_town
+from tests.bids import DAY
+from tests.ingest.test_cases import advised
 
 
 def test_check_reports_each_ssp_and_what_to_map(spark, hyperlocal, monkeypatch, tmp_path):
@@ -55,5 +67,46 @@ def test_published_bid_requests_are_all_accounted_for(spark, hyperlocal, public_
     (tmp_path / "bids.jsonl").write_text("".join(json.dumps(one | {"ts": 1790856000}) + "\n" for one in requests))
     _, out, _ = hyperlocal("check", "--logs", tmp_path)
     used, silenced = (int(re.search(count, out)[1]) for count in (r"unknown +233 +(\d+) ", r"(\d+) opt_out_device"))
-    assert used + silenced == 89
-    assert "4 unreadable_gpp, 9 no_ip, 6 bad_ip, 38 private_ip" in out
+    assert used + silenced == 90  # One by its ipv6, beside a private ip.
+    assert "4 unreadable_gpp, 9 no_ip, 6 bad_ip, 37 private_ip" in out
+
+
+def test_nested_hourly_parquet_with_every_column_renamed_is_mapped_by_the_advice_alone(spark, tmp_path):
+    town = write_town(tmp_path / "town", [DAY], people=150)
+    logs = pl.read_parquet(town.logs_of(DAY) / "*.parquet")
+    groups = {
+        "meta": {"uid": "request_id", "stamp": "ts", "partner": "ssp", "store": "app"},
+        "hw": {"tag": "nuid", "peer": "ip", "kind": "connection_type", "bit": "lmt"},
+        "where": {"a": "lat", "b": "lon", "how": "geo_type", "within_m": "accuracy", "age_s": "lastfix"},
+    }
+    nested = [
+        pl.struct(**{new: pl.col(old) for new, old in names.items()}).alias(name) for name, names in groups.items()
+    ]
+    others = logs.drop(old for names in groups.values() for old in names.values()).columns
+    decoys = {"balancer_ip": pl.lit("10.0.0.7"), "os": pl.lit("android"), "hour": pl.col("ts").dt.hour()}
+    renamed = logs.select(pl.col(others).name.map(lambda name: f"c{others.index(name)}"), *nested, **decoys)
+    renamed.write_parquet(tmp_path / "logs", partition_by="hour")
+
+    with pytest.raises(InputError, match="no column for ts or ip") as refusal:
+        check_logs(spark, str(tmp_path / "logs"), DAY, Settings())
+
+    settings = Settings(logs=advised(refusal.value))
+    assert check_logs(spark, str(tmp_path / "logs"), DAY, settings).advice == []
+    mapped, plain = (
+        read_logs(spark, *given).toArrow().sort_by("request_id")
+        for given in ((str(tmp_path / "logs"), DAY, settings), (town.logs, DAY, Settings()))
+    )
+    assert mapped.equals(plain)
+
+
+def test_check_prints_the_expression_to_paste_and_never_calls_dropped_logs_fine(spark, hyperlocal, tmp_path):
+    lines = [
+        f"1790856000;from 81.2.69.{n} (app);POINT(-74.2512 40.5123);{uuid.UUID(int=n + 1)};{int(n > 0)}"
+        for n in range(25)
+    ]
+    (tmp_path / "bids.csv").write_text("\n".join(["ts;ip;the spot;ifa;lmt", *lines]))
+    pasted = advised(hyperlocal("check", "--logs", tmp_path)[1])
+    row = read_logs(spark, str(tmp_path), date(2026, 10, 1), Settings(logs=pasted)).first()
+    assert (row.ip, row.lat, row.lon) == ("81.2.69.0", 40.5123, -74.2512)
+    (advice,) = check_logs(spark, str(tmp_path), None, Settings(logs=pasted)).advice
+    assert advice.startswith("96% of the rows of unknown are dropped, most often as opt_out_lmt")

@@ -47,7 +47,7 @@ def test_running_again_clears_only_what_the_demo_made(tmp_path):
 
 def test_notebooks_are_stored_without_outputs():
     notebooks = sorted(Path(__file__).parents[2].glob("notebooks/*.ipynb"))
-    assert len(notebooks) == 3
+    assert len(notebooks) == 4
     assert not [cell for path in notebooks for cell in json.loads(path.read_text())["cells"] if cell.get("outputs")]
 
 

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.lookup import Lookup, describe_keying
+from hyperlocal_spark.lookup import Lookup
+from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.serving import export as exporting
 from hyperlocal_spark.warehouse import Warehouse, snapshots
 from tests.warehouse.invented import (

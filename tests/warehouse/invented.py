@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.lookup import describe_keying
+from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.settings.operations import Gate, Retention
 from hyperlocal_spark.warehouse import DayResult, tables
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from hyperlocal_spark.lookup import Lookup, describe_keying
+from hyperlocal_spark.lookup import Lookup
+from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.warehouse import Warehouse, tables
 from tests.bids import bid, save_logs

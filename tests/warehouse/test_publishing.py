@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.keys import Key
-from hyperlocal_spark.lookup import describe_keying
+from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.settings.logs import UpstreamHash
 from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse import Warehouse, tables

@@ -1,6 +1,7 @@
-"""A map of accuracy as a grid of dots. It needs only centroids, so a country costs no more than a town."""
+"""A map as a grid of dots. It needs only centroids, so a country costs no more than a town."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -25,8 +26,19 @@ SHADES = {
 Floats = NDArray[np.float64]
 
 
-def draw_map(areas: pl.DataFrame, size: str, share: str, centroids: pl.DataFrame) -> Drawing | None:
-    """Each block group takes the `share` of the finest of `areas` that holds it. `size` says where the traffic is."""
+def draw_map(
+    areas: pl.DataFrame,
+    size: str,
+    share: str,
+    centroids: pl.DataFrame,
+    bounds: Sequence[float] = BOUNDS,
+    colours: Sequence[str] = tuple(SHADES),
+    title: str = "A map of the share of answers that were right",
+) -> Drawing | None:
+    """Each block group takes the `share` of the finest of `areas` that holds it. `size` says where the traffic is.
+
+    There is a colour for each side of the `bounds`, and a last one for block groups with no value.
+    """
     if areas.is_empty():
         return None
     lengths = sorted(areas["area_id"].str.len_bytes().unique(), reverse=True)
@@ -34,8 +46,8 @@ def draw_map(areas: pl.DataFrame, size: str, share: str, centroids: pl.DataFrame
     finest = pl.coalesce(pl.when(holder.is_in(areas["area_id"].implode())).then(holder) for holder in holders)
     shaded = centroids.with_columns(area_id=finest).join(areas.select("area_id", size, share), "area_id", "left")
     weights = shaded.select((pl.col(size) / pl.len().over("area_id")).fill_null(0)).to_series().to_numpy()
-    shades = np.searchsorted(BOUNDS, shaded[share].fill_null(0).to_numpy(), "right")
-    shades[shaded[share].is_null().to_numpy()] = len(SHADES) - 1
+    shades = np.searchsorted(bounds, shaded[share].fill_null(0).to_numpy(), "right")
+    shades[shaded[share].is_null().to_numpy()] = len(colours) - 1
 
     lat, lon = shaded["lat"].to_numpy(), shaded["lon"].to_numpy()
     east = (lon % 360) * math.cos(math.radians(np.average(lat, weights=weights)))  # In one piece across the Aleutians.
@@ -51,9 +63,9 @@ def draw_map(areas: pl.DataFrame, size: str, share: str, centroids: pl.DataFrame
     ratios = metres / np.maximum(radii[nearest], pitch_m / 2)
     owner, on_land = nearest[np.arange(len(dots)), ratios.argmin(axis=1)], ratios.min(axis=1) <= REACH
     pixels = (10 * dots + 5).round().astype(int)
-    layers = {colour: pixels[on_land & (shades[owner] == shade)].tolist() for shade, colour in enumerate(SHADES)}
+    layers = {colour: pixels[on_land & (shades[owner] == shade)].tolist() for shade, colour in enumerate(colours)}
     scale_m = 10 ** math.floor(math.log10(pitch_m * COLUMNS / 4))
-    frame = {"width": 10 * COLUMNS + 5, "height": pixels[:, 1].max() + 50}
+    frame = {"width": 10 * COLUMNS + 5, "height": pixels[:, 1].max() + 50, "title": title}
     return Drawing(render("map.svg", layers=layers, scale_m=scale_m, scale=round(10 * scale_m / pitch_m), **frame))
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.runtime import storage
+from hyperlocal_spark.serving.spreadsheets import as_plain_text
 
 PAGE = "report.html"
 MARKER = "_hyperlocal_evaluation"  # Lists what we wrote, as `sha256sum` would.
@@ -25,7 +26,6 @@ TABLES = (
     *(f"table{number}" for number in range(1, 4)),
 )
 SWEEPS = (*(f"table{number}" for number in range(4, 7)), *(f"figure{number}" for number in range(4, 13)))
-FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"  # With the full-width signs.
 
 
 def claim_folder(out: str, with_sweeps: bool = False) -> None:
@@ -85,5 +85,4 @@ def _digest(content: bytes) -> str:
 
 
 def as_csv(table: pl.DataFrame) -> str:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return table.with_columns(pl.col(pl.String).str.replace(FORMULA, "'$1")).write_csv(quote_style="non_numeric")
+    return as_plain_text(table).write_csv(quote_style="non_numeric")

@@ -22,16 +22,18 @@ class Reason(IntEnum):
     """Why an IP is of its kind. The first that holds decides."""
 
     TRUNCATED = 0
-    DECLARED_CELLULAR = 1  # By most of its requests that say, by the database, or on an earlier day.
-    CELLULAR_NEIGHBOURS = 2  # Most of its prefix is, it does not say, and it was not fixed before.
-    ONE_DEVICE_FAR_APART = 3
-    DEVICES_FAR_APART = 4
-    SHARED_BEFORE = 5  # And today does not show it in one place.
-    NO_SIGN_OF_MOVING = 6
+    LISTED_AS_SHARED = 1
+    DECLARED_CELLULAR = 2  # By most of its requests that say, by the database, or on an earlier day.
+    CELLULAR_NEIGHBOURS = 3  # Most of its prefix is, it does not say, and it was not fixed before.
+    ONE_DEVICE_FAR_APART = 4
+    DEVICES_FAR_APART = 5
+    SHARED_BEFORE = 6  # And today does not show it in one place.
+    NO_SIGN_OF_MOVING = 7
 
 
 KIND_FOR = {
     Reason.TRUNCATED: Kind.TRUNCATED,
+    Reason.LISTED_AS_SHARED: Kind.SHARED,
     Reason.DECLARED_CELLULAR: Kind.CELLULAR,
     Reason.CELLULAR_NEIGHBOURS: Kind.CELLULAR,
     Reason.ONE_DEVICE_FAR_APART: Kind.CELLULAR,
@@ -60,7 +62,7 @@ def observe(visits: pl.DataFrame, settings: Robust) -> pl.DataFrame:
     # One request alone may be a stray, and with no id it is what a bot looks like.
     plausibility = pl.when(pl.col("requests") > 1).then(1.0).when(~pl.col("anonymous")).then(LONE).otherwise(DOUBTFUL)
     chance = pl.col("trust") * pl.col("voice") * plausibility * pl.when(IS_MOVING).then(DOUBTFUL).otherwise(1)
-    fixes = visits.lazy().filter(IS_USABLE_FIX, ~pl.col("cellular").fill_null(False))
+    fixes = visits.lazy().filter(IS_USABLE_FIX, ~pl.col("cellular").fill_null(False), ~pl.col("relayed"))
     # One app's fixes err alike, and so does one point, whoever sends it.
     points = (
         fixes.with_columns(weight=as_weight(chance))
@@ -84,7 +86,7 @@ def summarise(visits: pl.DataFrame) -> pl.DataFrame:
     ips = visits.lazy().with_columns(**counts).group_by("ip_key")
     return ips.agg(
         pl.col("prefix_key", "real").first(),
-        pl.col("truncated").max(),
+        pl.col("truncated", "relayed").max(),
         pl.sum("requests", *counts),
         users=pl.col("track").n_unique().clip(upper_bound=MAX_USERS),
     ).collect()
@@ -109,6 +111,7 @@ def classify(ips: pl.DataFrame, places: pl.DataFrame, history: pl.DataFrame) -> 
     unsettled = ~pl.col("steady").fill_null(False)
     holds = {
         Reason.TRUNCATED: pl.col("truncated"),
+        Reason.LISTED_AS_SHARED: pl.col("relayed"),
         Reason.DECLARED_CELLULAR: pl.col("declared"),
         Reason.CELLULAR_NEIGHBOURS: among_cellular.over("network")
         & unsettled

@@ -41,7 +41,7 @@ VISITS = Shape(
         "overflow": pl.Boolean,  # Its address is crowded, and it is not in the first shard.
         **dict.fromkeys(("ip_key", "prefix_key"), pl.Int64),
         **dict.fromkeys(("app_id", "start", "end"), pl.Int32),
-        **dict.fromkeys(("anonymous", "truncated", "cellular"), pl.Boolean),
+        **dict.fromkeys(("anonymous", "truncated", "cellular", "relayed"), pl.Boolean),
         # Its fix, if any, the chance that it is true, and how much its device may say of an address.
         **dict.fromkeys(("lat", "lon", "error_m", "spread_m", "trust", "voice"), pl.Float64),
         "form": pl.Int8,
@@ -161,7 +161,7 @@ def _sum_requests(requests: pl.DataFrame) -> pl.DataFrame:
     visits = requests.lazy().with_columns(code=visit_code()).group_by(visit_key=visit_key())
     return visits.agg(
         pl.col("device", "code", "anonymous", "app_id", "ip_key", "prefix_key").first(),
-        pl.col("truncated", "cellular", "id_scope").max(),
+        pl.col("truncated", "cellular", "relayed", "id_scope").max(),
         start=MS.min(),
         end=MS.max(),
         requests=pl.len(),

@@ -1,6 +1,5 @@
-"""Logs of one layout: their mapping, the checks on it, and their rows."""
+"""Logs of one layout: their mapping, and their rows."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
@@ -10,44 +9,29 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.formats import consent_columns, leaks
-from hyperlocal_spark.ingest.formats.advice import (
-    COMPACT_TIME,
-    MAX_NAMES_LISTED,
-    READABLE_DEGREES,
-    READABLE_TIME,
-    Examples,
-    config_lines,
-    likely_column,
-    listed,
-    shape,
-    shown,
-)
+from hyperlocal_spark.ingest.formats.advice import Examples
+from hyperlocal_spark.ingest.formats.expressions import compute, keep_rows, named_by, with_own_names
 from hyperlocal_spark.ingest.formats.fields import (
     NUMERIC,
-    REQUIRED,
     ColumnPath,
     Mapping,
     dotted,
-    envelopes_of,
     expected_columns,
     find_column,
     is_within,
     map_fields,
 )
-from hyperlocal_spark.ingest.formats.json_lines import JsonLines
+from hyperlocal_spark.ingest.formats.guessing import are_integer_addresses, guess_columns, stated_values
+from hyperlocal_spark.ingest.formats.json_text import WithJsonText, open_json_text
 from hyperlocal_spark.ingest.formats.layouts import Layout
-from hyperlocal_spark.ingest.formats.reading import reading_logs
-from hyperlocal_spark.ingest.formats.tables import Typed, named, reach
+from hyperlocal_spark.ingest.formats.tables import Table, Typed, named
 from hyperlocal_spark.ingest.screening.consent import HOLDERS, OBJECTS
 from hyperlocal_spark.ingest.screening.holders import as_text, held, key_named
 from hyperlocal_spark.ingest.screening.rows import screen
-from hyperlocal_spark.ingest.screening.times import require_valid_pattern
-from hyperlocal_spark.ingest.screening.values import MISSING, Value
-from hyperlocal_spark.settings.logs import CONSENT_FIELDS, INVERTED, Consent, Source
+from hyperlocal_spark.ingest.screening.values import Value
+from hyperlocal_spark.settings.logs import CONSENT_FIELDS, Consent, Source
 
-EXAMPLE_ROWS = 1000
 PRIVATE_FIELDS = {
     "ip": leaks.ADDRESSES,
     **dict.fromkeys(("nuid", "user_id"), leaks.IDS),
@@ -57,83 +41,109 @@ PRIVATE_FIELDS = {
 
 @dataclass
 class Batch:
-    """Raises InputError unless the logs can be mapped."""
-
-    name: str  # Of the first file, for messages.
-    source: Source
+    name: str  # Of the first file or the table, for messages.
+    source: Source  # With the day in its filter.
     table: str  # Of the source's settings, for messages.
-    layout: Layout
+    stored_as: Layout
     rows: DataFrame  # Lines of text, or typed rows.
-    partition_keys: tuple[str, ...] = ()
+    partitions: Examples = field(default_factory=dict)  # The keys of `key=value` folders, with their values.
+    layout: Layout | WithJsonText = field(init=False)
     seen: list[ColumnPath] = field(init=False)  # The columns that the schema, the header or the sample shows.
     mapping: Mapping = field(init=False)
     holders: list[ColumnPath] = field(init=False, default_factory=list)  # They are searched for consent keys.
+    unread_consent: list[ColumnPath] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.seen = self._plain([*self.layout.columns(()), *((key,) for key in self.partition_keys)])
-        self.mapping = self._map(self.source)
-        unread = self._map_consent()
-        self._require_fields()
-        self._require_readable_times()
-        self._require_readable_degrees()
-        self._require_consent_read(unread)
+        if isinstance(self.stored_as, Typed):
+            if self.source.filter:
+                self.rows = keep_rows(self.rows, self.source.filter, f"{self.table}.filter")
+            self.stored_as = self.stored_as.sampled(self.rows)
+        self.layout = open_json_text(self.stored_as, self.source)
+        self.seen = self._plain([*self.layout.columns(()), *self.partitions])
+        mapping = map_fields(self._plain(self._columns()), self.seen, self.source, sparse=self.layout.is_sparse)
+        replaced = self.source.expressions.keys() - CONSENT_FIELDS  # Mapping one consent column never hides another.
+        self.mapping = {name: columns for name, columns in mapping.items() if name not in replaced}
+        self.unread_consent = self._map_consent()
+
+    @property
+    def examples(self) -> Examples:
+        return {**self.layout.examples, **self.partitions}
 
     def read(self, keep: Sequence[str], rules: Consent, day: date | None, margin: timedelta) -> DataFrame:
         """The screened rows. A column of `keep` that these logs lack is null."""
         kept, inside = self._find_kept(keep), self._consent_in_holders()
-        folders = {(key,): Value(named(key), StringType()) for key in self.partition_keys}
         numeric = {column for name in NUMERIC for column in self.mapping.get(name, ())} - {*kept.values()}
-        columns = [*(column for column in self._mapped() if column not in inside), *self.holders, *kept.values()]
-        table = self.layout.parse(self.rows, {column: column in numeric for column in columns if column not in folders})
-        mark = "." if any("," in degrees for degrees in self._sample("lat")) else ","
+        columns = [*(column for column in self.mapped() if column not in inside), *self.holders, *kept.values()]
+        table = self._parse({column: column in numeric for column in columns if column not in self.partitions})
+        folders = {column: Value(named(column[0]), StringType()) for column in self.partitions}
+        mark = "." if any("," in degrees for degrees in self.sample("lat")) else ","
         values = {column: replace(value, thousands_mark=mark) for column, value in table.values.items()} | folders
         extra = {name: values[kept[name]].column if name in kept else F.lit(None) for name in keep}
         fields = self._fields(values, inside)
+        rows, computed = compute(table.rows, self.source.expressions, f"{self.table}.expressions")
+        for name, value in computed.items():
+            fields.setdefault(name, []).append(replace(value, is_integer_address=value.is_number))
         if table.unparsed is not None:  # The row is lost, but its opt-out still counts for its device.
             fields[HOLDERS].append(Value(table.unparsed, StringType()))
-        return screen(table.rows, fields, extra, table.flaw, source=self.source, rules=rules, day=day, margin=margin)
+        return screen(rows, fields, extra, table.flaw, source=self.source, rules=rules, day=day, margin=margin)
 
     def seen_as(self, name: str) -> list[ColumnPath]:
         """The field's columns, less those that the logs only might have."""
         present = {*self.seen, *self.layout.objects(), *self._keyed_inside()}
-        return [column for column in self.mapping.get(name, ()) if column in present or isinstance(self.layout, Typed)]
+        return [column for column in self.mapping.get(name, ()) if column in present or not self.layout.is_sparse]
+
+    def has(self, name: str) -> bool:
+        return name in self.source.expressions or bool(self.seen_as(name))
+
+    def mapped(self) -> list[ColumnPath]:
+        return [column for columns in self.mapping.values() for column in columns]
 
     def unused(self) -> list[ColumnPath]:
-        read = [*self._mapped(), *self.holders]
+        read = [*self.mapped(), *self.holders]
         return [column for column in self.seen if not is_within(column, read)]
 
-    def guess(self, fields: Sequence[str]) -> dict[str, ColumnPath | None]:
-        """For each field, the likeliest of the columns that no field reads."""
-        free, guesses = self.unused(), {}
-        examples = self._examples(free)
-        for name in fields:
-            guesses[name] = likely_column(name, free, examples)
-            free = [column for column in free if column != guesses[name]]
-        return guesses
+    def guess(self, fields: Sequence[str], but: Sequence[ColumnPath] = ()) -> dict[str, ColumnPath | None]:
+        """For each field, the likeliest of the columns that nothing reads."""
+        taken = [*but, *self.mapped(), *named_by(" ".join(self.source.expressions.values()), self.seen)]
+        free = [column for column in self.seen if not is_within(column, taken) and column not in self.holders]
+        return guess_columns(fields, free, self.examples, len(self.sample("lat")))
+
+    def sample(self, name: str) -> list[str]:
+        """The field's values in the first rows."""
+        examples = self.examples
+        return stated_values([value for column in self.mapping.get(name, ()) for value in examples.get(column, ())])
+
+    def _parse(self, wanted: dict[ColumnPath, bool]) -> Table:
+        """With the columns that the user's SQL names, which text has only once it is parsed."""
+        sql = " ".join([self.source.filter or "", *self.source.expressions.values()])
+        if isinstance(self.stored_as, Typed) or not sql.strip():
+            return self.layout.parse(self.rows, wanted)
+        columns = named_by(sql, self._plain(self.stored_as.columns(())))
+        table = with_own_names(self.layout.parse(self.rows, dict.fromkeys(columns, False) | wanted), columns)
+        if not self.source.filter:
+            return table
+        unreadable = F.lit(False) if table.flaw is None else table.flaw.isNotNull()  # No filter can judge it.
+        return replace(table, rows=keep_rows(table.rows, self.source.filter, f"{self.table}.filter", unreadable))
 
     def _columns(self, named: Sequence[str] = ()) -> list[ColumnPath]:
         """Those that are seen, and those that some rows may have."""
         expected = expected_columns(self.source, self.layout.columns(()), named)
-        return [*self.layout.columns(expected), *((key,) for key in self.partition_keys)]
+        return [*self.layout.columns(expected), *self.partitions]
 
     def _plain(self, columns: list[ColumnPath]) -> list[ColumnPath]:
-        containers = self.layout.objects() if isinstance(self.layout, Typed) else ()
+        containers = self.layout.objects()
         return [column for column in columns if column not in containers and column != ("",)]
-
-    def _map(self, source: Source) -> Mapping:
-        return map_fields(self._plain(self._columns()), self.seen, source, sparse=isinstance(self.layout, JsonLines))
-
-    def _mapped(self) -> list[ColumnPath]:
-        return [column for columns in self.mapping.values() for column in columns]
 
     def _map_consent(self) -> list[ColumnPath]:
         """Adds the consent that names alone do not find. Returns what looks like consent and is still not read."""
         self._add(consent_columns.wrapped_values(sorted(self.layout.objects()), self.mapping, self.source))
         unused = self._unused_examples()
         self._add(consent_columns.unmistakable_strings(unused, self.source))
-        self.holders = [column for column in consent_columns.find_holders(unused) if column not in self._mapped()]
+        self.holders = [column for column in consent_columns.find_holders(unused) if column not in self.mapped()]
         self._add(consent_columns.mapped_inside(self.holders, self.source))
-        return consent_columns.unread_consent(unused, self.holders, self._mapped(), self.source)
+        unread = consent_columns.unread_consent(unused, self.holders, self.mapped(), self.source)
+        sql = " ".join(self.source.expressions.get(name, "") for name in CONSENT_FIELDS)
+        return [column for column in unread if not named_by(sql, [column])]
 
     def _add(self, found: Iterable[tuple[str, ColumnPath]]) -> None:
         for name, column in found:
@@ -141,17 +151,12 @@ class Batch:
 
     def _unused_examples(self) -> Examples:
         """Sample values of each column that no field reads and that could bear on consent."""
-        columns = self.unused()
-        if isinstance(self.layout, JsonLines):  # An object in some rows, and text or a list in others.
-            mixed = [path for path in sorted(self.layout.objects()) if self.layout.kinds.get(path)]
-            columns += filter(consent_columns.is_named_holder, mixed)
-        if isinstance(self.layout, Typed):
-            named_so = [column for column in columns if consent_columns.has_telling_name(column)]
-            columns = [*self.layout.may_hold_text(), *named_so]
-        mapped = self._mapped()
-        columns = [c for c in columns if not is_within(c, mapped) and not self.source.is_irrelevant(dotted(c))]
-        examples = self._examples(columns)
-        return {column: [value for value in examples.get(column, ()) if value] for column in columns}
+        mapped, examples = self.mapped(), self.examples
+        return {
+            column: [value for value in examples.get(column, ()) if value]
+            for column in [*self.unused(), *sorted(self.layout.objects_with_values())]
+            if not is_within(column, mapped) and not self.source.is_irrelevant(dotted(column))
+        }
 
     def _consent_in_holders(self) -> dict[ColumnPath, ColumnPath]:
         """Each mapped consent column that lies inside a holder, with that holder."""
@@ -168,26 +173,15 @@ class Batch:
         values = {column: value for column, value in values.items() if column not in inside}
         for column, holder in self._keyed_inside().items():
             values[column] = held(as_text(values[holder]), key_named(column[-1]))
+        for column in self.mapping.get("ip", ()) if self.source.ips != "hashed" else ():
+            is_integer = are_integer_addresses(self.examples.get(column, ()))
+            values[column] = replace(values[column], is_integer_address=is_integer)
         fields = {
             name: [replace(values[c], inverted=self.source.inverts(name, dotted(c))) for c in columns if c in values]
             for name, columns in self.mapping.items()
         }
         objects = filter(consent_columns.must_be_object, self.holders)
         return fields | {HOLDERS: [values[c] for c in self.holders], OBJECTS: [values[c] for c in objects]}
-
-    def _examples(self, columns: Sequence[ColumnPath]) -> Examples:
-        if not isinstance(self.layout, Typed) or not columns:
-            return self.layout.examples
-        values = [reach(self.rows.schema, column) for column in columns]
-        texts = [value.column.cast("string") if value.is_number else as_text(value) for value in values]
-        with reading_logs(self.rows.sparkSession):
-            rows = self.rows.select(*texts).take(EXAMPLE_ROWS)
-        return {column: [row[position] or "" for row in rows] for position, column in enumerate(columns)}
-
-    def _sample(self, name: str) -> list[str]:
-        """The field's values in the first lines of text files."""
-        values = (value for column in self.mapping.get(name, ()) for value in self.layout.examples.get(column, ()))
-        return [value.strip() for value in values if value.strip().lower() not in MISSING]
 
     def _find_kept(self, keep: Sequence[str]) -> dict[str, ColumnPath]:
         if not keep:
@@ -202,79 +196,17 @@ class Batch:
             for name, what in PRIVATE_FIELDS.items()
             for column in found.get(name, ())
         ]
+        for name, what in PRIVATE_FIELDS.items():
+            private += [(column, what) for column in named_by(self.source.expressions.get(name, ""), self.seen)]
         for name in keep:
             for column, what in private:
                 if find_column(name, [column[:depth] for depth in range(1, len(column) + 1)]):
                     raise leaks.refusal(name, what)
         # Only to spare the job: `enrich` looks at every value.
-        examples = self._examples(list(kept.values()))
+        examples = self.examples
         for name, column in kept.items():
             if content := leaks.leaking(
                 pl.Series([value for value in examples.get(column, ()) if value], dtype=pl.String)
             ):
                 raise leaks.refusal(name, content)
         return kept
-
-    def _require_consent_read(self, unread: Sequence[ColumnPath]) -> None:
-        if not unread:
-            return
-        first, names = (
-            json.dumps(shown(*unread[0])),
-            json.dumps([shown(*column) for column in unread[:MAX_NAMES_LISTED]]),
-        )
-        raise InputError(
-            f"{self.name} has columns that look like consent and are not read: {listed(unread)}. "
-            "Map each in the config, or declare that it holds no one's choice:\n\n"
-            f"[{self.table}.fields]\n"
-            f"lmt = {first}  # if it is set to refuse\n"
-            f'lmt = "{INVERTED}{first[1:]}  # or, if it is set to allow\n\n'
-            f"[{self.table}]\nnot_consent = {names}"
-        )
-
-    def _require_fields(self) -> None:
-        if twice := [column for column in self._mapped() if self.seen.count(column) > 1]:
-            raise InputError(f"{self.name} has two columns named {shown(*twice[0])}. Rename or remove one.")
-        chosen = [name for name, columns in self.source.fields.items() if columns]
-        missing = [name for name in dict.fromkeys([*REQUIRED, *chosen]) if not self._has(name)]
-        if not missing:
-            return
-        has_header = not all(column[0].isdigit() for column in self.seen)
-        found = f"Its columns are {listed(self.seen)}." if has_header else "It has no header, so map it by position."
-        wanted = [*missing, *(name for name in ("nuid", "lat", "lon") if name not in missing and not self._has(name))]
-        guesses = {name: column for name, column in self.guess(wanted).items() if column or name in missing}
-        raise InputError(
-            f"{self.name} has no column for {' or '.join(missing)}. {found} "
-            f"Add to the config:\n\n{config_lines(guesses, self.table)}"
-        )
-
-    def _has(self, name: str) -> bool:
-        if not isinstance(self.layout, JsonLines):
-            return name in self.mapping
-        # JSON may have any key in rows that were not sampled, but a log does not lack its time or IP for long.
-        is_optional = name not in REQUIRED and name in self.source.fields
-        is_standard = name == "ip" and name not in self.source.fields and bool(envelopes_of(self.seen, Source()))
-        return name in self.mapping and (bool(self.seen_as(name)) or is_optional or is_standard or not self.seen)
-
-    def _require_readable_times(self) -> None:
-        if self.source.time_pattern:
-            require_valid_pattern(self.rows.sparkSession, self.source.time_pattern)
-            return
-        times = self._sample("ts")
-        if times and self.source.time_unit == "auto" and all(map(COMPACT_TIME.fullmatch, times)):
-            raise InputError(
-                f"The times in {self.name} could be epoch numbers or dates with no punctuation. Say which, by "
-                f'{self.table}.time_pattern = "{"yyyyMMddHHmmssSSS"[: len(times[0])]}" or by {self.table}.time_unit.'
-            )
-        if len(times) > 1 and not any(map(READABLE_TIME.fullmatch, times)):
-            raise InputError(
-                f"The times in {self.name} are written like {shape(times[0])}, which is neither ISO 8601 nor an epoch "
-                f'number. Say how to read them, such as {self.table}.time_pattern = "M/d/yyyy H:mm:ss".'
-            )
-
-    def _require_readable_degrees(self) -> None:
-        for name in ("lat", "lon"):
-            degrees = [value for value in self._sample(name) if any(map(str.isdigit, value))]
-            if len(degrees) > 1 and not any(map(READABLE_DEGREES.fullmatch, degrees)):
-                raise InputError(
-                    f"{name} in {self.name} is written like {shape(degrees[0])}. Write a plain number, as -74.25."
-                )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from hyperlocal_spark.ingest.formats.advice import Examples, values_fit
+from hyperlocal_spark.ingest.formats.advice import Examples
 from hyperlocal_spark.ingest.formats.fields import (
     ColumnPath,
     Mapping,
@@ -16,6 +16,7 @@ from hyperlocal_spark.ingest.formats.fields import (
     may_be_consent,
     snake,
 )
+from hyperlocal_spark.ingest.formats.guessing import values_fit
 from hyperlocal_spark.ingest.formats.json_lines import MAX_KEY_DEPTH
 from hyperlocal_spark.ingest.screening.holders import AFTER_KEY, ANY_KEY, WRAPPER
 from hyperlocal_spark.ingest.screening.values import FALSE, TRUE
@@ -79,12 +80,13 @@ def unmistakable_strings(unused: Examples, source: Source) -> Iterator[tuple[str
 
 def find_holders(unused: Examples) -> list[ColumnPath]:
     """The columns that may have consent values inside. Any object may: an opt-out can be too rare for a sample."""
-    return [
+    holders = [
         column
         for column, examples in unused.items()
         if is_named_holder(column)
         or any(example.startswith("{") or re.search(ANY_KEY + AFTER_KEY, example) for example in examples)
     ]
+    return [column for column in holders if not is_within(column[:-1], holders)]
 
 
 def mapped_inside(holders: Sequence[ColumnPath], source: Source) -> Iterator[tuple[str, ColumnPath]]:

@@ -11,8 +11,9 @@ from pyspark.sql.types import StringType
 
 from hyperlocal_spark.ingest.formats.fields import REQUIRED, ColumnPath, header_names
 from hyperlocal_spark.ingest.formats.headers import MAX_TITLE_LINES, SEPARATORS, cells_of, find_header
-from hyperlocal_spark.ingest.formats.lines import LINE, UNPARSED, flaw, with_parsed, within_limit
+from hyperlocal_spark.ingest.formats.lines import LINE, UNPARSED, flaw, with_length, with_parsed, within_limit
 from hyperlocal_spark.ingest.formats.tables import Table, Wanted
+from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.ingest.screening.values import Value, xxhash64
 from hyperlocal_spark.settings.logs import Source
 
@@ -22,11 +23,14 @@ class Delimited:
     """The layout of a CSV or TSV file. A file with no header has its positions for names."""
 
     format: ClassVar[str] = "csv"
+    is_sparse: ClassVar[bool] = False
     separator: str
-    escape: str
+    quote_escape: str
+    escape: str | None  # Of a separator.
     header: tuple[str, ...]
     preamble: set[bytes] = field(compare=False)  # The header's line, and the titles above it.
     examples: dict[ColumnPath, list[str]] = field(compare=False)
+    misfits: list[str] = field(compare=False)  # Sampled lines with too many cells.
 
     def columns(self, expected: Sequence[ColumnPath]) -> list[ColumnPath]:
         return [(name,) for name in self.header]
@@ -34,8 +38,12 @@ class Delimited:
     def objects(self) -> set[ColumnPath]:
         return set()
 
+    def objects_with_values(self) -> set[ColumnPath]:
+        return set()
+
     def absorb(self, other: Delimited) -> None:
         self.preamble.update(other.preamble)
+        self.misfits.extend(other.misfits)
         for column, examples in other.examples.items():
             self.examples[column] += examples
 
@@ -43,7 +51,7 @@ class Delimited:
         names = [f"hyperlocal_{position}" for position in range(len(self.header))]
         options = {
             "sep": self.separator,
-            "escape": self.escape,
+            "escape": self.quote_escape,
             "columnNameOfCorruptRecord": UNPARSED,
             "ignoreLeadingWhiteSpace": "true",
             "ignoreTrailingWhiteSpace": "true",
@@ -56,33 +64,46 @@ class Delimited:
         is_preamble = F.xxhash64(line).isin([xxhash64(skipped) for skipped in self.preamble])
         rows = lines.where(~(could_be_empty & is_empty) & ~is_preamble)
         ended = F.concat(within_limit(), F.lit("\n"))  # Or the parser meets the end by an exception, which is slow.
-        rows = with_parsed(rows, F.from_csv(ended, F.lit(schema), options), [*names, UNPARSED])
-        values = {column: Value(F.col(names[self.header.index(column[0])]), StringType()) for column in wanted}
-        return Table(rows, values, flaw(F.col(UNPARSED).isNotNull()))
+        hidden = _stand_ins(self.escape, self.separator)
+        for character, stand_in in hidden.items():
+            ended = F.replace(ended, F.lit(f"{self.escape}{character}"), F.lit(stand_in))
+        rows = with_parsed(with_length(rows), F.from_csv(ended, F.lit(schema), options), [*names, UNPARSED])
+        cells = {column: F.col(names[self.header.index(column[0])]) for column in wanted}
+        if hidden:
+            cells = {name: F.translate(cell, "".join(hidden.values()), "".join(hidden)) for name, cell in cells.items()}
+        values = {column: Value(cell, StringType()) for column, cell in cells.items()}
+        return Table(rows, values, flaw(F.when(F.col(UNPARSED).isNotNull(), Outcome.MALFORMED.value)))
 
 
 def find_layout(lines: Sequence[bytes], source: Source, sample_rows: int) -> Delimited:
     """The layout that the first lines of a file show."""
     texts = [line.decode(errors="replace") for line in lines[: MAX_TITLE_LINES + sample_rows]]
-    separators = source.separator or ("\t" if source.format == "tsv" else SEPARATORS)
-    escape = "\\" if any('\\"' in text and '""' not in text.replace('\\"', "") for text in texts) else '"'
+    has_tabs = source.format == "tsv" or all("\t{" in text for text in texts)  # JSON in a cell is full of commas.
+    separators = source.separator or ("\t" if has_tabs else SEPARATORS)
+    quote_escape = "\\" if any('\\"' in text and '""' not in text.replace('\\"', "") for text in texts) else '"'
     separator, start = find_header(texts, separators, header_names(source), tuple(REQUIRED))
     if source.columns:
         header = list(source.columns)
     elif start:
         header = cells_of(texts[start - 1], separator)
     else:
-        header = [str(position + 1) for position in range(_usual_width(texts, separator))]
-    rows = [cells_of(text, separator) for text in texts[start : start + sample_rows]]
+        header = [str(position + 1) for position in range(_usual_width(texts, separator, source.escape))]
+    rows = [cells_of(text, separator, source.escape) for text in texts[start : start + sample_rows]]
     header = _fit(header, rows)
     examples: dict[ColumnPath, list[str]] = {
         (name,): [row[at] for row in rows if len(row) == len(header)] for at, name in enumerate(header)
     }
-    return Delimited(separator, escape, tuple(header), set(lines[:start]), examples)
+    misfits = [text for text, row in zip(texts[start:], rows, strict=False) if len(row) > len(header)]
+    return Delimited(separator, quote_escape, source.escape, tuple(header), set(lines[:start]), examples, misfits)
 
 
-def _usual_width(texts: Sequence[str], separator: str) -> int:
-    return Counter(len(cells_of(text, separator)) for text in texts).most_common(1)[0][0]
+def _stand_ins(escape: str | None, separator: str) -> dict[str, str]:
+    """Spark's parser knows escapes only within quotes, so escaped characters pass through it as private ones."""
+    return {escape: "\ue000", separator: "\ue001", '"': "\ue002"} if escape else {}
+
+
+def _usual_width(texts: Sequence[str], separator: str, escape: str | None) -> int:
+    return Counter(len(cells_of(text, separator, escape)) for text in texts).most_common(1)[0][0]
 
 
 def _fit(header: list[str], rows: Sequence[Sequence[str]]) -> list[str]:

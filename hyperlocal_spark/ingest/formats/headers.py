@@ -4,8 +4,9 @@ import csv
 from collections.abc import Sequence
 from functools import lru_cache
 
-from hyperlocal_spark.ingest.formats.advice import is_address, looks_like_a_value
+from hyperlocal_spark.ingest.formats.advice import looks_like_a_value
 from hyperlocal_spark.ingest.formats.fields import plain
+from hyperlocal_spark.ingest.formats.guessing import is_address
 
 SEPARATORS = ",\t;|"
 MAX_TITLE_LINES = 30
@@ -43,6 +44,6 @@ def _likeness_to_header(text: str, separator: str, names: Names, required: tuple
     return is_complete, len(fields), sum(map(bool, cells))
 
 
-def cells_of(text: str, separator: str) -> list[str]:
-    reader = csv.reader([text[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True)
+def cells_of(text: str, separator: str, escape: str | None = None) -> list[str]:
+    reader = csv.reader([text[:MAX_CELL_CHARACTERS]], delimiter=separator, escapechar=escape, skipinitialspace=True)
     return [cell.strip() for cell in next(reader, [])]

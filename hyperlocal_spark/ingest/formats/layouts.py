@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.formats import delimited, json_lines
 from hyperlocal_spark.ingest.formats.delimited import Delimited
-from hyperlocal_spark.ingest.formats.files import LogFile, as_uri
+from hyperlocal_spark.ingest.formats.files import COMPRESSED, LogFile, as_uri
 from hyperlocal_spark.ingest.formats.json_lines import JsonLines
 from hyperlocal_spark.ingest.formats.lines import MAX_LINE_BYTES
 from hyperlocal_spark.ingest.formats.reading import damaged
-from hyperlocal_spark.ingest.formats.tables import Typed, parquet_layout
+from hyperlocal_spark.ingest.formats.tables import Typed, parquet_layout, spark_layout
 from hyperlocal_spark.runtime.jvm import HadoopFiles
 from hyperlocal_spark.settings.logs import Source
 
@@ -33,6 +34,7 @@ NOT_TEXT = {
     b"\x28\xb5\x2f\xfd": "is zstd data. End its name in .zst",
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
 }
+TYPED = {"parquet": rb"PAR1", "orc": rb"ORC[^A-Za-z_,;| -]", "avro": rb"Obj\x01"}  # How their files begin.
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,18 @@ class Group:
     files: list[LogFile] = field(default_factory=list, compare=False)
 
 
-def group_files(store: HadoopFiles, files: Sequence[LogFile], source: Source) -> list[Group]:
+def group_files(spark: SparkSession, files: Sequence[LogFile], source: Source) -> list[Group]:
+    store = HadoopFiles(spark)
     lines_a_file = max(MIN_LINES_A_FILE, SAMPLE_LINES // max(len(files), 1))
 
     def look_at(file: LogFile) -> Layout | None:
         try:
-            if source.format == "parquet" or file.path.endswith(".parquet"):
+            is_named = source.format == "parquet" or file.path.endswith(".parquet")
+            head, lines = (b"PAR1", []) if is_named else _first_lines(store, file, lines_a_file)
+            if (kind := _typed_format(head)) == "parquet":
                 return parquet_layout(store, file)
-            head, lines = _first_lines(store, file, lines_a_file)
-            if head.startswith(b"PAR1"):
-                return parquet_layout(store, file)
+            if kind or source.format in TYPED:
+                return spark_layout(spark, kind or source.format, file)
             return _text_layout(file, head, lines, source, lines_a_file)
         except Py4JJavaError, PySparkException:
             raise damaged(file.path) from None
@@ -64,7 +68,8 @@ def group_files(store: HadoopFiles, files: Sequence[LogFile], source: Source) ->
         for file, layout in zip(files, threads.map(look_at, files), strict=True):
             if layout is None:
                 continue
-            alone = Group(layout, *file.partitioning)
+            base, partition = file.partitioning
+            alone = Group(layout, base, tuple(partition))
             group = groups.setdefault(alone, alone)
             group.files.append(file)
             if group is not alone and not isinstance(group.layout, Typed):
@@ -72,23 +77,33 @@ def group_files(store: HadoopFiles, files: Sequence[LogFile], source: Source) ->
     return list(groups)
 
 
+def _typed_format(head: bytes) -> str | None:
+    return next((name for name, start in TYPED.items() if re.match(start, head)), None)
+
+
 def _text_layout(file: LogFile, head: bytes, lines: list[bytes], source: Source, count: int) -> Layout | None:
     """None for a file that holds only blank lines."""
     for magic, problem in NOT_TEXT.items():
         if head.startswith(magic):
-            raise InputError(f"{file.path} {problem}.")
+            twice = "is compressed twice. Unpack it once"
+            raise InputError(f"{file.path} {twice if file.path.endswith(COMPRESSED) else problem}.")
     if b"\0" in head[:64]:
-        raise InputError(f"{file.path} is not UTF-8 text. Save it as UTF-8 CSV or JSON Lines, or as Parquet.")
+        raise InputError(
+            f"{file.path} is not UTF-8 text, Parquet, ORC or Avro. Convert it, give Spark's logs.format and "
+            "logs.options for it, or if it holds no logs, list its name in logs.skip."
+        )
     if not head and file.path.endswith(BLOCK_CODECS) and file.size > MAX_EMPTY_BYTES:
         raise InputError(f"{file.path} is not in Hadoop's framing of that codec. Compress it as .gz or .zst.")
     if not head.strip():
         return None
-    if NOT_JSON_LINES.match(head) or json_lines.begins_with_several(head):
+    if NOT_JSON_LINES.match(head):
         raise InputError(f"{file.path} is JSON, but not one object to a line. Convert it, as `jq -c` does.")
     if not lines:
-        raise InputError(f"The first line of {file.path} is over the limit of {MAX_LINE_BYTES >> 20} MB. Remove it.")
+        raise InputError(
+            f"The first line of {file.path} is over the limit of {MAX_LINE_BYTES >> 20} MB. Write a record to a line."
+        )
     looks_like_json = head.lstrip().startswith((b"{", b"[[")) or any(
-        map(json_lines.parse_object, lines[:MIN_LINES_A_FILE])
+        map(json_lines.parse_objects, lines[:MIN_LINES_A_FILE])
     )
     if source.format in ("json", "openrtb") or (source.format == "auto" and looks_like_json):
         return json_lines.find_layout(lines[:count], source)
@@ -102,6 +117,6 @@ def _first_lines(store: HadoopFiles, file: LogFile, count: int) -> tuple[bytes, 
         is_whole = len(head) < size
         head = head.removeprefix(codecs.BOM_UTF8)
         lines = [line for line in head.splitlines()[: None if is_whole else -1] if line.strip()]
-        if is_whole or len(lines) >= MIN_LINES_A_FILE or head.startswith(b"PAR1"):
+        if is_whole or len(lines) >= MIN_LINES_A_FILE or _typed_format(head):
             break
     return head, [line for line in lines if len(line) <= MAX_LINE_BYTES]

@@ -11,6 +11,7 @@ MAX_LINE_BYTES = 1 << 20  # Bid requests are a few kilobytes.
 MAX_HELD_BYTES = 129 << 20
 LINE = "hyperlocal_line"
 UNPARSED = "hyperlocal_unparsed"
+IS_TOO_LONG = "hyperlocal_too_long"
 
 
 def within_limit() -> Column:
@@ -18,15 +19,18 @@ def within_limit() -> Column:
     return F.when(F.octet_length(LINE) <= MAX_LINE_BYTES, F.col(LINE))
 
 
-def with_parsed(lines: DataFrame, parsed: Column, names: list[str]) -> DataFrame:
+def with_length(lines: DataFrame) -> DataFrame:
+    return lines.withColumn(IS_TOO_LONG, F.octet_length(LINE) > MAX_LINE_BYTES)
+
+
+def with_parsed(rows: DataFrame, parsed: Column, names: list[str]) -> DataFrame:
     """Adds the fields of the struct `parsed` under `names`.
 
     A generator is a wall to the optimiser, which would otherwise parse a line again for each filter, and judge
     it malformed or not by the columns that a query happens to select.
     """
-    too_long = (F.octet_length(LINE) > MAX_LINE_BYTES).alias("hyperlocal_too_long")
-    return lines.select("*", too_long).select("*", F.inline(F.array(parsed)).alias(*names))
+    return rows.select("*", F.inline(F.array(parsed)).alias(*names))
 
 
-def flaw(malformed: Column) -> Column:
-    return F.when(F.col("hyperlocal_too_long"), Outcome.TOO_LONG.value).when(malformed, Outcome.MALFORMED.value)
+def flaw(of_parsing: Column | None) -> Column:
+    return F.when(F.col(IS_TOO_LONG), Outcome.TOO_LONG.value).otherwise(of_parsing)

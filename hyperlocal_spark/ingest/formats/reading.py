@@ -17,6 +17,9 @@ READING = {
 }
 FAILED_READ = re.compile(r"\[FAILED_READ_FILE\.(\w+)\] Encountered error while reading file (\S+)\.\s")
 
+# The standard's class 22 is that of data exceptions. Their messages quote the value.
+BAD_VALUE = re.compile(r"\[([A-Z_.]+)\][^\[]*(?:\[[^A-Z][^\[]*)*SQLSTATE: (?:22|P0|42K0B)")
+
 
 def damaged(path: str) -> InputError:
     return InputError(
@@ -33,6 +36,11 @@ def reading_logs(spark: SparkSession) -> Iterator[None]:
             yield
     except Exception as error:
         failed = FAILED_READ.search(str(error))
+        if not failed and (bad_value := BAD_VALUE.search(str(error))):
+            raise InputError(
+                f"An expression failed on a row of the logs, with {bad_value[1]}. Make it give a value for every row; "
+                "one of consent should refuse where it cannot read."
+            ) from None
         if not failed:
             raise
         path = re.sub("^file:(//)?", "", unquote(failed[2]))

@@ -1,6 +1,7 @@
-"""The paper's third-party database of which IPs are cellular."""
+"""Third-party databases: the paper's of which IPs are cellular, and lists of relays and VPNs."""
 
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.address_keys import address_keys
 from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name
-from hyperlocal_spark.ingest.ip_databases.ranges import Ranges, flatten, read_database
-from hyperlocal_spark.ingest.screening.rows import CELLULAR
+from hyperlocal_spark.ingest.ip_databases.ranges import Ranges, flatten, read_database, read_networks
+from hyperlocal_spark.ingest.screening.enumerations import CELLULAR
 from hyperlocal_spark.runtime.progress import log
 from hyperlocal_spark.settings.logs import UpstreamHash
 
@@ -34,15 +36,25 @@ class ConnectionTypes:
         return cellular
 
 
-def load_connection_types(path: str | Path, key: Key, upstream_hash: UpstreamHash | None = None) -> ConnectionTypes:
-    """From an .mmdb file, or a CSV or Parquet table by network or by hashed IP.
+def load_shared_networks(paths: Sequence[str | Path]) -> Ranges:
+    """1 where listed."""
+    networks = pl.concat(map(read_networks, paths))
+    return flatten(networks, np.ones(len(networks)))
+
+
+def load_connection_types(
+    paths: Sequence[str | Path], key: Key, upstream_hash: UpstreamHash | None = None
+) -> ConnectionTypes:
+    """From .mmdb files, or CSV or Parquet tables by network or by hashed IP.
 
     A hashed IP cannot be found in a network. With `upstream_hash` it is found among the single IPv4 addresses listed.
     """
-    table = read_database(path, COLUMNS)
+    table = pl.concat((read_database(path, COLUMNS) for path in paths), how="diagonal_relaxed")
+    if {"ip_hash", "version"} <= set(table.columns):
+        raise InputError("graph.connection_types mixes networks and hashed IPs. Give files of one kind.")
     cellular = table["connection_type"].str.to_lowercase().str.contains(CELLULAR).fill_null(False)
     if not cellular.any():
-        log.warning("%s calls no address cellular.", file_name(path))
+        log.warning("%s calls no address cellular.", ", ".join(map(file_name, paths)))
     if "ip_hash" in table.columns:
         return ConnectionTypes(None, _sorted_keys(address_keys(table["ip_hash"].filter(cellular), key, hashed=True)))
     singles = table.filter(cellular & (upstream_hash is not None), version=4, length=32)["first"]

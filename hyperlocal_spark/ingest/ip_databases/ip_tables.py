@@ -2,6 +2,9 @@
 
 import csv
 import io
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -37,6 +40,32 @@ def read_content(path: str | Path) -> bytes:
     return content
 
 
+def read_parts(path: str | Path) -> list[tuple[str, bytes]]:
+    """The file by name; or if it is an archive, such as MaxMind ships, the databases in it."""
+    name, content = file_name(path), read_content(path)
+    try:
+        if name.lower().endswith(".zip"):
+            with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+                members = {each.filename: each.file_size for each in zipped.infolist()}
+                return [(file_name(each), zipped.read(each)) for each in _databases(members, name)]
+        if name.lower().endswith((".tar", ".tar.gz")):
+            with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+                members = {each.name: each.size for each in tar if each.isfile()}
+                return [(file_name(each), tar.extractfile(each).read()) for each in _databases(members, name)]  # type: ignore[union-attr]
+    except zipfile.BadZipFile, tarfile.TarError, zlib.error:
+        raise InputError(f"{name} is not a whole archive. Fetch it again.") from None
+    return [(name, content)]
+
+
+def _databases(sizes: Mapping[str, int], archive: str) -> list[str]:
+    names = [name for name in sizes if name.lower().endswith((".csv", ".mmdb")) and not file_name(name).startswith(".")]
+    if not names:
+        raise InputError(f"{archive} holds no .csv or .mmdb file. Give the database itself.")
+    if sum(sizes[name] for name in names) > MAX_BYTES:
+        raise InputError(f"{archive} is over the limit of {MAX_BYTES >> 20} MB. Keep only the US's rows.")
+    return sorted(names)
+
+
 def read_ip_table(content: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> pl.DataFrame:
     """The rows that are not blank, as trimmed text: `line`, `network` or `ip_hash`, and each of `columns`.
 
@@ -61,6 +90,8 @@ def read_ip_table(content: bytes, name: str, columns: Mapping[str, Sequence[str]
         raise InputError(f"{name} is over the limit of {MAX_ROWS:,} rows. Keep only the US's rows.")
     hashed = plain(table.columns[positions[0]]) in map(plain, HASH_HEADERS)
     rows = texts.with_row_index("line", first_line).filter(pl.any_horizontal(pl.col(*wanted).is_not_null()))
+    # Files that were joined end to end repeat their header.
+    rows = rows.remove(pl.col("address").str.to_lowercase().str.strip_chars("\ufeff").is_in(wanted["address"]))
     hashed |= rows["address"].head(1).str.contains("^[0-9a-fA-F]{32,}$").any()
     return rows.rename({"address": "ip_hash" if hashed else "network"})
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.identity.addresses import parse_addresses
-from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name, read_content, read_ip_table
+from hyperlocal_spark.ingest.ip_databases.ip_tables import file_name, read_content, read_ip_table, read_parts
 from hyperlocal_spark.ingest.ip_databases.mmdb import BITS, read_mmdb
 
 NOT_FOUND = -1
@@ -49,7 +49,23 @@ def load_ranges(path: str | Path, columns: Mapping[str, Sequence[str]]) -> tuple
 
 def read_database(path: str | Path, columns: Mapping[str, Sequence[str]]) -> pl.DataFrame:
     """The `columns`, beside each network's `version`, `first` number and `length`, or else beside an `ip_hash`."""
-    name, content = file_name(path), read_content(path)
+    parts = [_read_part(name, content, columns) for name, content in read_parts(path)]
+    return pl.concat(parts, how="diagonal_relaxed")
+
+
+def read_networks(path: str | Path) -> pl.DataFrame:
+    """A list with a network or an address first on each line, as Apple's of Private Relay's exits has."""
+    lines = pl.Series(read_content(path).decode("utf-8-sig", "replace").splitlines(), dtype=pl.String)
+    firsts = (
+        pl.DataFrame({"network": lines.str.extract(r'^[\s"]*([^\s",;|#]+)')}).with_row_index("line", 1).drop_nulls()
+    )
+    is_below_header = pl.col("network").str.contains(r"^[0-9a-fA-F]*(\d\.\d|:)").cum_max()
+    if (listed := firsts.filter(is_below_header)).is_empty():
+        raise InputError(f"{file_name(path)} lists no network. Begin each line with one, as in 203.0.113.0/24.")
+    return _with_numbers(listed, file_name(path), [])
+
+
+def _read_part(name: str, content: bytes, columns: Mapping[str, Sequence[str]]) -> pl.DataFrame:
     if ".mmdb" in name.lower():
         try:
             table = read_mmdb(content, columns)
@@ -94,7 +110,7 @@ def _with_numbers(table: pl.DataFrame, name: str, columns: list[str]) -> pl.Data
             f"{wrong.height:,} rows of {name} name no network, the first on line {wrong['line'][0]}. "
             "Write each in CIDR form, as in 203.0.113.0/24."
         )
-    distinct = table.filter(pl.col("length") <= 64).with_columns(pl.col(*columns).str.to_lowercase())
+    distinct = table.filter(pl.col("length") <= 64).with_columns(pl.col(columns).str.to_lowercase())
     distinct = distinct.unique([*NETWORK, *columns], keep="first", maintain_order=True)
     if (clashing := distinct.filter(~pl.struct(*NETWORK).is_first_distinct())).height:
         raise InputError(f"Line {clashing['line'][0]} of {name} repeats a network with another value. Keep one.")

@@ -25,12 +25,14 @@ FLAGS = {
     "gdpr": Outcome.OPT_OUT_GDPR,
     "gpc": Outcome.OPT_OUT_GPC,
 }
-AUTHORIZED = ("3", "3.0", "authorized")  # Of iOS's tracking statuses. 0 to 2 are not asked, restricted and denied.
+# Of iOS's tracking statuses. 0 to 2 are not asked, restricted and denied.
+AUTHORIZED = ("3", "3.0", "authorized", "att_authorized", "atts_authorized", "att_status_authorized")
 # A US Privacy string is a version, then notice given, sale opted out of, and agreement signed.
 NOT_OPTED_OUT = tuple("".join(letters) for letters in product("1", "yn-", "n-", "yn-"))
 DOES_NOT_APPLY = "1---"
 AS_USUALLY_WRITTEN = tuple(map(str.upper, NOT_OPTED_OUT))
-EUROPEAN_SECTION_ID = r"(?<![\d.-])[12](?!\d)"
+EUROPEAN_SECTION_ID = r"(?<![\w.-])[12](?!\d)|(?i)tcf_?eu"
+OTHER_SECTION_NAME = r"\b(gpp_section_(id_)?)?(us_?[a-z0-9_]+|tcf_?ca\w*|gpp_header|gpp_signal_integrity|unspecified)\b"
 # US sections start with at most 14 characters. Europe's and Canada's have over 30.
 US_SECTION = rf"~(?!{DOES_NOT_APPLY})[\w=-]{{4,14}}(?![\w=-])"
 
@@ -101,7 +103,8 @@ def _gives_reason(value: Value) -> Column:
 
 
 def _is_not_ids(value: Value) -> Column:
-    return F.when(as_text(value).rlike("[a-zA-Z]"), ~_word(value).rlike("^[^a-z]*$") & _is_other_than(value, FALSE))
+    has_other_words = F.regexp_replace(_word(value), OTHER_SECTION_NAME, "").rlike("[a-z]")
+    return F.when(as_text(value).rlike("[a-zA-Z]"), has_other_words & _is_other_than(value, FALSE))
 
 
 def _us_privacy_refusal(value: Value) -> Column:

@@ -9,6 +9,8 @@ from pyspark.sql import functions as F
 from hyperlocal_spark.ingest.screening import consent
 from hyperlocal_spark.ingest.screening.consent import Fields
 from hyperlocal_spark.ingest.screening.devices import identify_device, scope_of_id
+from hyperlocal_spark.ingest.screening.enumerations import geo_type_of, is_cellular
+from hyperlocal_spark.ingest.screening.identifiers import address_text, every_address, id_text
 from hyperlocal_spark.ingest.screening.once import Steps
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
 from hyperlocal_spark.ingest.screening.times import DAY, EARLIEST_S, epoch_micros, read_time, start_of
@@ -39,9 +41,6 @@ US = (
     *("as", "asm", "american samoa", "016", "16", "mp", "mnp", "northern mariana islands", "580", "um", "umi", "581"),
 )
 NO_COUNTRY = (*MISSING, "--", "zz", "zzz", "xx", "xxx", "unk")
-GEO_TYPES = {1: "(^|_)gps", 2: "(^|_)ip($|[_ ])", 3: "(^|_)user"}
-CELLULAR = "^([3-7]([.]0)?$|[2-6]g|cell|mobile|carrier|wwan|lte|nr$|edge|gprs|umts|hs.?pa|cdma|connection_?cell)"
-NOT_CELLULAR = "^([12]([.]0)?$|wi.?fi|wlan|wired|ethernet|cable|dsl|fib|broadband|corporate|dial|satellite|fixed)"
 
 
 def screen(
@@ -64,7 +63,8 @@ def screen(
 
     steps, zone = Steps(rows), rows.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     ssp = F.coalesce(intact(first("ssp", "string", _ssp_name)), F.lit((source.name or "unknown")[:MAX_SSP_CHARACTERS]))
-    nuid, user_id, ip = ([stated(text(value)) for value in fields.get(name, ())] for name in ("nuid", "user_id", "ip"))
+    nuid, user_id = (list(map(id_text, fields.get(name, ()))) for name in ("nuid", "user_id"))
+    ip = list(map(address_text, fields.get("ip", ())))
     fields = consent.with_held_values(fields, source, steps.once)
     refusal = steps.once(first_of(consent.refusals(fields), "int"))
     converted = {
@@ -74,10 +74,10 @@ def screen(
         "app": intact(first("app", "string", lambda value: stated(text(value)))),
         "device": identify_device(nuid, user_id, ssp, source.placeholder_ids, steps.once),
         "ifa_type": first("ifa_type", "string", word),
-        "ip": first_of(ip, "string"),
-        "cellular": first("connection_type", "boolean", _is_cellular),
+        "ip": first_of(ip, "string") if source.ips == "hashed" else every_address(ip),
+        "cellular": first("connection_type", "boolean", is_cellular),
         **{name: first(name, "double", number) for name in ("lat", "lon")},
-        "geo_type": first("geo_type", "double", _geo_type),
+        "geo_type": first("geo_type", "double", geo_type_of),
         **{name: first(name, "double", amount) for name in ("accuracy", "lastfix")},
         "gpp": consent.gpp_strings(fields.get("gpp", ())),
         "flaw": F.lit(None).cast("int") if flaw is None else flaw,
@@ -133,25 +133,6 @@ def _ssp_name(value: Value) -> Column:
     name = text(value)
     needs_cutting = name.startswith(" ") | name.endswith(" ") | (F.octet_length(name) > MAX_SSP_CHARACTERS)
     return F.when(needs_cutting, stated(F.left(F.trim(name), F.lit(MAX_SSP_CHARACTERS)))).otherwise(stated(name))
-
-
-def _is_cellular(value: Value) -> Column:
-    if value.is_number:
-        return F.when((value.column >= 1) & (value.column <= 7), value.column >= 3)
-    code, name = text(value), word(value)
-    return (
-        F.when(F.octet_length(code) == 1, F.when((code >= "1") & (code <= "7"), code >= "3"))
-        .when(name.rlike(NOT_CELLULAR), False)
-        .when(name.rlike(CELLULAR), True)
-    )
-
-
-def _geo_type(value: Value) -> Column:
-    """By number, or by name as Protobuf's JSON has it."""
-    if value.is_number:
-        return number(value)
-    name = word(value)
-    return F.coalesce(number(value), *(F.when(name.rlike(pattern), code) for code, pattern in GEO_TYPES.items()))
 
 
 def _is_abroad(value: Value) -> Column:

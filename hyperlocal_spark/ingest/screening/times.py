@@ -1,5 +1,6 @@
 """A request's time, from a timestamp, an epoch number or text, whatever the session's time zone."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
@@ -19,6 +20,13 @@ MICROS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # An epoch number outside these years is something else. The span is narrow enough to tell the units apart.
 EARLIEST_S, LATEST_S = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2000, 2100))
 ENDS_IN_ZONE = r":\d\d([.,]\d*)? ?[-+A-Za-z]"
+NAME_AFTER_OFFSET = r"(?<=[-+]\d\d:?\d\d|Z)( [A-Z]+|\[.*\])$"  # As Go and Java write it.
+SUMMER_OFFSETS = {
+    "EDT": "-04:00",
+    "CDT": "-05:00",
+    "MDT": "-06:00",
+    "PDT": "-07:00",
+}  # Spark knows only winter's names.
 UNIX_EPOCH = "TIMESTAMP_NTZ '1970-01-01 00:00:00'"
 
 
@@ -78,16 +86,22 @@ def _from_epoch(count: Column, unit: str) -> Column:
 
 
 def _from_iso(written: Column, zone: str, session_zone: str) -> Column:
-    iso = F.replace(written, F.lit("/"), F.lit("-"))
+    iso = F.when(F.substring(written, 5, 1) == "/", F.regexp_replace(written, r"/(?=\d)", "-")).otherwise(written)
     if zone != session_zone:
         iso = F.when(iso.endswith("Z") | iso.rlike(ENDS_IN_ZONE), iso).otherwise(F.concat(iso, F.lit(f" {zone}")))
     # Spark wants seconds before a zone, and a point before their fraction.
     mended = F.regexp_replace(F.replace(iso, F.lit(","), F.lit(".")), r"([T ]\d\d?:\d\d)(?![:\d])", "$1:00")
+    mended = F.regexp_replace(mended, NAME_AFTER_OFFSET, "")
+    for name, offset in SUMMER_OFFSETS.items():
+        mended = F.replace(mended, F.lit(name), F.lit(offset))
     has_date = written.contains("-") | written.contains("/")  # Spark would take a clock time alone to be today's.
     return F.when(has_date, F.coalesce(iso.try_cast("timestamp"), mended.try_cast("timestamp")))
 
 
 def _from_pattern(written: Column, pattern: str, zone: str) -> Column:
+    if fraction := re.search("(?<=ss)S+", pattern):  # Spark cannot tell where the seconds end.
+        written = F.regexp_replace(written, rf"(?<=\d{{6}})\d{{{len(fraction[0])}}}(?!\d)", ".$0")
+        pattern = pattern.replace("ssS", "ss.S")
     if set("VzOXxZ") & set("".join(pattern.split("'")[::2])):
         return F.try_to_timestamp(written, F.lit(pattern))
     return F.try_to_timestamp(F.concat(written, F.lit(f" {zone}")), F.lit(f"{pattern} VV"))

@@ -7,7 +7,7 @@ from operator import or_
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
-from pyspark.sql.types import BooleanType, DataType, FractionalType, NumericType, StringType
+from pyspark.sql.types import BinaryType, BooleanType, DataType, FractionalType, NumericType, StringType
 from xxhash import xxh64_digest
 
 # How exporters write a missing value, yes and no.
@@ -31,6 +31,7 @@ class Value:
     thousands_mark: str = ","  # A point, in files that write a decimal comma.
     as_number: Column | None = None  # Of text, in the rows where the reader has that already.
     inverted: bool = False  # Of a flag that is set to allow, and not to refuse.
+    is_integer_address: bool = False  # Of an IP column whose whole numbers are IPv4 addresses.
 
     @property
     def is_text(self) -> bool:
@@ -70,7 +71,15 @@ def text(value: Value) -> Column:
         return value.column
     if isinstance(value.type, FractionalType):  # pandas stores whole numbers so when some are missing.
         return value.column.try_cast("decimal(38,0)").cast("string")
+    if isinstance(value.type, BinaryType):
+        digits = F.regexp_replace(F.lower(F.hex(value.column)), "^(.{8})(.{4})(.{4})(.{4})(.{12})$", "$1-$2-$3-$4-$5")
+        return F.when(is_printable(value.column), value.column.cast("string")).otherwise(digits)
     return F.make_valid_utf8(value.column.cast("string"))
+
+
+def is_printable(data: Column) -> Column:
+    """Whether bytes are text. Other bytes are spelt in hexadecimal, and 16 of them as a UUID."""
+    return F.is_valid_utf8(data.cast("string")) & ~data.cast("string").rlike(r"[\x00-\x08\x0e-\x1f]")
 
 
 def trimmed(column: Column) -> Column:
