@@ -22,6 +22,7 @@ test: lint
 # Slow, and for Linux: they run in a network of their own that has only loopback. SeaweedFS and Java 17 come through micromamba.
 proofs: $(BIN)/.installed $(TOOLS)/.installed
 	for spark in 4.3 4.1; do $(BIN)/hyperlocal jars --s3 --spark $$spark > /dev/null; done
+	$(BIN)/python tests/proofs/readers.py
 	unshare --net --mount --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest -m proof $(PROOFS)'
 
 $(TOOLS)/.installed: tests/proofs/airflow-requirements.txt

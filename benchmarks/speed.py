@@ -16,7 +16,7 @@ from pathlib import Path
 import inputs
 from inputs import BOUNDARIES, DENSE, FIRST, HERE, HOT_IP, SECOND
 
-from hyperlocal_spark.runtime.jars import fetch_jars
+from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars
 from hyperlocal_spark.warehouse import Warehouse
 
 HYPERLOCAL = [str(Path(sys.executable).with_name("hyperlocal"))]
@@ -38,7 +38,7 @@ def enrich(logs: str, warehouse: str, day: date = FIRST) -> list[str]:
 
 
 def submit(job: str) -> list[str]:
-    options = ["--master", "local[*]", "--driver-memory", "8g", "--jars", ",".join(map(str, fetch_jars()))]
+    options = ["--master", "local[*]", "--driver-memory", "8g", "--jars", ",".join(map(str, fetch_jars(pinned_jars())))]
     options += ["--properties-file", str(HERE.parent / "conf/spark-defaults.conf")]
     return ["spark-submit", *options, str(HERE.parent / "jobs" / f"{job}.py")]
 

@@ -17,7 +17,7 @@ from tests.warehouse.invented import KEY, files_under, statuses
 pytestmark = pytest.mark.proof
 
 AIRFLOW = TOOLS / "airflow/bin/airflow"
-DAYS = [date(2025, 3, number) for number in (1, 2, 3)]
+DAYS = [date(2025, 3, number) for number in (7, 8, 9)]  # The last is a Sunday.
 
 
 @pytest.fixture
@@ -41,7 +41,9 @@ def inbox():
 
 
 @pytest.mark.parametrize("release", ["4.3"], indirect=True)
-def test_a_good_day_a_held_day_and_a_manual_run(bundle, bare_environment, inbox, hyperlocal, tmp_path):
+def test_a_good_day_a_held_day_and_a_manual_run_with_every_task_and_a_failed_prune(
+    bundle, bare_environment, inbox, hyperlocal, tmp_path
+):
     town, warehouse = write_town(tmp_path / "town", DAYS, people=200), Warehouse(tmp_path / "warehouse")
     for part in town.logs_of(DAYS[1]).iterdir():
         rows = pq.read_table(part)
@@ -90,7 +92,10 @@ def test_a_good_day_a_held_day_and_a_manual_run(bundle, bare_environment, inbox,
     def exported_day():
         return json.loads((tmp_path / "exports/latest.json").read_text())["day"]
 
-    assert set(dag_test(DAYS[0]).values()) == {("success", 1)}
+    first = dag_test(DAYS[0])
+    assert {name: state for name, (state, _) in first.items() if state != "success"} == dict.fromkeys(
+        ("enrich", "evaluate"), "skipped"
+    )
     assert (exported_day(), inbox) == (str(DAYS[0]), [])
 
     held = dag_test(DAYS[1], code=1)
@@ -98,10 +103,24 @@ def test_a_good_day_a_held_day_and_a_manual_run(bundle, bare_environment, inbox,
     assert "volume is" in printed[-1]
     assert (exported_day(), len(inbox)) == (str(DAYS[0]), 1)
 
-    assert set(dag_test("--conf", json.dumps({"day": str(DAYS[2])})).values()) == {("success", 1)}
+    late = next(town.logs_of(DAYS[0]).glob("*.parquet"))
+    pq.write_table(pq.read_table(late).slice(0, 10), late.with_name("late.parquet"))
+    rows_before = warehouse.day(DAYS[0]).metrics["funnel"]["rows"]
+    more = {"ENRICHED": tmp_path / "enriched/{date}", "REPORTS": tmp_path / "reports/{date}", "EXPORT_FORMAT": "mmdb"}
+    environment |= {f"AIRFLOW_VAR_HYPERLOCAL_{name}": str(value) for name, value in more.items()}
+    (bundle / "jobs/prune.py").rename(tmp_path / "prune.py")
+    (bundle / "jobs/prune.py").write_text("raise SystemExit(3)")  # The one failure that is not tried again.
+    try:
+        last = dag_test("--conf", json.dumps({"day": str(DAYS[2])}), code=1)
+    finally:
+        (tmp_path / "prune.py").replace(bundle / "jobs/prune.py")
+    assert {name for name, (state, _) in last.items() if state != "success"} == {"prune", "done"}
+    assert warehouse.day(DAYS[0]).metrics["funnel"]["rows"] == rows_before + 10
+    made = (f"exports/{DAYS[2]}*/*.mmdb", f"enriched/{DAYS[2]}/*.parquet", f"reports/{DAYS[2]}/report.html")
+    assert all(any(tmp_path.glob(pattern)) for pattern in made)
     assert exported_day() == str(DAYS[2])
     assert warehouse.latest().method == "paper-min-iat"
-    assert statuses(warehouse) == [(1, "published"), (2, "held"), (3, "published")]
+    assert statuses(warehouse) == [(7, "published"), (8, "held"), (9, "published")]
 
     assert "spark-submit --master local[2]" in printed[-1]
     everything = [*files_under(tmp_path / "airflow").values(), *(text.encode() for text in (*printed, *inbox))]

@@ -16,6 +16,7 @@ import pytest
 from pyarrow.fs import S3FileSystem, copy_files
 
 from hyperlocal_spark.lookup import Lookup
+from hyperlocal_spark.pipeline.late_logs import by_listing
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.simulation.town import write_town
 from hyperlocal_spark.warehouse import Warehouse, tables
@@ -160,7 +161,9 @@ def leaks_in(content, identifiers):
 def test_a_day_runs_enriches_exports_and_forgets_on_the_cluster_and_leaks_nothing(cluster, bucket, town):
     warehouse = Warehouse(f"{bucket}/warehouse")
     logs = pq.read_table(town.logs_of(october(1)))
+    cluster.run("arrived", "--date", october(1), "--logs", f"{bucket}/logs/{{date}}", "--marker", f"{bucket}/key")
     cluster.run("run", *run_arguments(bucket, 1, warehouse), "--boundaries", town.boundaries)
+    assert by_listing(warehouse.latest()) == [{name: warehouse.latest().inputs[0][name] for name in ("files", "bytes")}]
     cluster.run("export", "--warehouse", warehouse.uri, "--out", f"{bucket}/exports")
     lookup = Lookup(f"{bucket}/exports", KEY.secret, today=october(2))
     assert sum(lookup.get(ip) is not None for ip in logs["ip"].unique().to_pylist()) > 20
