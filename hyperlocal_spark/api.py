@@ -150,7 +150,7 @@ def assign_block_groups(points: DataFrame, block_groups: DataFrame, settings: Se
 def locate_requests(requests: Requests, block_groups: DataFrame, settings: Settings = DEFAULTS) -> dict[str, DataFrame]:
     """All the stages after `read_requests`, by any method, with no history: the day's tables by name, unwritten."""
     located = locate(requests, None, Atlas(block_groups, settings.geography), settings)
-    return {table.name: rows.select(table.schema.names) for table, rows in located.tables.items()}
+    return {table.name: located.frame(table).select(table.schema.names) for table in located.tables}
 
 
 def _given(logs: Location | DataFrame | None) -> GivenLogs:

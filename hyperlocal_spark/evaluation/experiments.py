@@ -98,7 +98,7 @@ def _leave_one_out(
 ) -> dict[str, Rows]:
     radius_m = settings.graph.radius_m
     sightings = sight_nodes(requests, radius_m).stored()
-    graphs = {radius_m: link_sightings(sightings, requests, settings.graph)}
+    graphs = {radius_m: link_sightings(sightings, requests, settings.graph).graph()}
     for other in sorted({variant.radius_m for variant in variants} - {radius_m}):
         graphs[other] = build_graph(requests, settings.graph.model_copy(update={"radius_m": other}))
     predictions = background.atlas.assign(leave_one_out.predict(graphs, variants, settings, sightings.buckets))

@@ -29,10 +29,10 @@ def answer_by_robust(
     """Every question, with its `connection`, the `area_id` that `enrich` would give, and a `geoid` however unsure."""
     located = flow.locate_day(hidden, history, atlas, settings)
     assert located.locations_at
-    kinds = located.tables[IP_EVIDENCE].selectExpr("ip_key", "kind AS connection")
+    kinds = located.frame(IP_EVIDENCE).selectExpr("ip_key", "kind AS connection")
     given, unsure = (
         group_locations(rows, Crowds(), questions.buckets)
-        for rows in (located.tables[LOCATIONS], located.locations_at(0))
+        for rows in (located.frame(LOCATIONS), located.locations_at(0))
     )
 
     def answer(asked: pl.DataFrame, given: pl.DataFrame, unsure: pl.DataFrame, kinds: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Requests -> the paper's movement graph."""
 
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 from graphframes import GraphFrame
@@ -22,21 +23,32 @@ MOVES = Shape(dict.fromkeys(("src", "dst", "known_end"), pl.Int64) | {"iat": pl.
 VERTICES, CROSSINGS = Shape(NODE | {"kind": pl.String}), EDGES.adding(known_end=pl.Int64)
 
 
+class Linked(NamedTuple):
+    """The graph's nodes and edges, with those that a message can need apart from the rest."""
+
+    frontier: Rows
+    interior: Rows
+    crossing: Rows
+    inner: Rows
+
+    def graph(self) -> GraphFrame:
+        frontier, interior, crossing, inner = (rows.to_spark() for rows in self)
+        # Constants let Spark skip a whole branch when it is asked for the frontier.
+        return GraphFrame(
+            frontier.withColumn("frontier", F.lit(True)).union(interior.withColumn("frontier", F.lit(False))),
+            crossing.union(inner.withColumn("known_end", F.lit(None).cast("long"))),
+        )
+
+
 def build_graph(requests: Requests, settings: Graph) -> GraphFrame:
     """Every fixed IP, the mobile nodes that have an edge, and the undirected edges, with `src` < `dst`."""
-    return link_sightings(sight_nodes(requests, settings.radius_m), requests, settings)
+    return link_sightings(sight_nodes(requests, settings.radius_m), requests, settings).graph()
 
 
-def link_sightings(sightings: Rows, requests: Requests, settings: Graph) -> GraphFrame:
+def link_sightings(sightings: Rows, requests: Requests, settings: Graph) -> Linked:
     link = partial(_link, min_iat_s=settings.min_iat_s, midnight=midnight_ms(requests.day), key=requests.key)
     nodes, moves = split(link, sightings, gives=[NODES, MOVES])
-    parts = split(_merge, nodes, moves, gives=[VERTICES, VERTICES, CROSSINGS, EDGES])
-    frontier, interior, crossing, inner = (rows.to_spark() for rows in parts)
-    # Constants let Spark skip a whole branch when it is asked for the frontier.
-    return GraphFrame(
-        frontier.withColumn("frontier", F.lit(True)).union(interior.withColumn("frontier", F.lit(False))),
-        crossing.union(inner.withColumn("known_end", F.lit(None).cast("long"))),
-    )
+    return Linked(*split(_merge, nodes, moves, gives=[VERTICES, VERTICES, CROSSINGS, EDGES]))
 
 
 def _link(sightings: pl.DataFrame, min_iat_s: float, midnight: int, key: Key) -> tuple[pl.DataFrame, pl.DataFrame]:

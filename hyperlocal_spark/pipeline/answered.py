@@ -24,16 +24,15 @@ SAMPLE_OF_ALL = 200_000  # Its keys are broadcast, and one worker answers it.
 def count_answers(requests: Requests, located: Located, atlas: Atlas, settings: Settings) -> pl.DataFrame:
     """For each `ssp`: the usable requests `sampled`, those placed `by_fix`, and those given an area otherwise."""
     is_sampled, name_nodes = _is_sampled(requests), NodeNamer(settings.inference.method, requests.day, requests.key)
-    tables = located.tables
     own_fixes = OwnFixes(located.model, settings.robust.min_confidence) if located.model else None
     sampled = replace(requests.rows.map(lambda rows: rows.filter(MS >= 0, is_sampled)), buckets=1)
     posed = pose(sampled, pl.lit(True), name_nodes, {"ssp_id": pl.UInt32}, own_fixes).stored()
     keys = posed.to_spark().select(F.explode(F.array("ip_key", "node_id")))
 
     def asked_about(table: Table, key: str) -> DataFrame:
-        return tables[table].join(F.broadcast(keys.toDF(key)), key, "semi")
+        return located.frame(table).join(F.broadcast(keys.toDF(key)), key, "semi")
 
-    evidence = asked_about(IP_EVIDENCE, "ip_key") if IP_EVIDENCE in tables else None
+    evidence = asked_about(IP_EVIDENCE, "ip_key") if IP_EVIDENCE in located.tables else None
     judged = Judged(asked_about(LOCATIONS, "node_id"), evidence, atlas, own_fixes)
     answers = answer_day(posed, judged, requests.profile.crowded_addresses).collect()
     by_fix, placed = pl.col("by_fix"), AREA.is_not_null()

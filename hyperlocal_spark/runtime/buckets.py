@@ -87,6 +87,11 @@ class Rows:
         read = self.read
         return _store(self.blocks, lambda batches: map(step, read(batches)), gives, self.buckets)
 
+    def consume(self, step: Callable[[Iterable[pl.DataFrame]], pl.DataFrame], gives: Shape, tasks: int) -> Rows:
+        """What `step` makes of all the chunks of each of at most so many tasks. Only for rows that need no bucket."""
+        read = self.read
+        return Rows(gives, 1, self.blocks.coalesce(tasks), lambda batches: [gives.conform(step(read(batches)))])
+
     def stored(self) -> Rows:
         return self if self.stores else self.split(lambda rows: [rows], [self.shape])[0]
 
@@ -94,14 +99,27 @@ class Rows:
         schema = schema or jvm.from_arrow_schema(self.shape.empty().cast({pl.UInt32: pl.Int64}).to_arrow().schema)
         read, columns = self.read, jvm.to_arrow_schema(schema)
 
-        def as_rows(batches: Batches) -> Iterator[pa.RecordBatch]:
+        def unpacked(batches: Batches) -> Iterator[pa.RecordBatch]:
             for rows in read(batches):
                 yield from rows.select(columns.names).to_arrow().cast(columns).to_batches(ROWS_PER_BATCH)
 
-        return self.blocks.mapInArrow(as_rows, schema)
+        return self.blocks.mapInArrow(unpacked, schema)
 
     def collect(self) -> pl.DataFrame:
         return collect(self)[0]
+
+
+type Parts = Sequence[Rows] | DataFrame  # One table, in whichever form it was made.
+
+
+def as_frame(table: Parts) -> DataFrame:
+    return table if isinstance(table, DataFrame) else reduce(DataFrame.union, (rows.to_spark() for rows in table))
+
+
+def as_rows(table: Parts, shape: Shape) -> list[Rows]:
+    if isinstance(table, DataFrame):
+        table = [Rows(shape, 1, table.select(*shape.columns), lambda batches: map(pl.DataFrame, _chunks(batches)))]
+    return [rows.map(shape.conform, shape) for rows in table]
 
 
 def count_buckets(spark: SparkSession, rows: int) -> int:

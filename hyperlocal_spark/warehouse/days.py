@@ -19,7 +19,7 @@ from hyperlocal_spark.settings.operations import Retention
 from hyperlocal_spark.warehouse.tables import DAILY, DAYS, Table
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from hyperlocal_spark.runtime.buckets import Parts
 
 JSON_COLUMNS = ("keying", "inputs", "settings", "details", "metrics", "replaced")
 # These change no result, and Spark's properties may hold credentials.
@@ -41,7 +41,7 @@ class DayResult:
     method: str
     key_fingerprint: str
     funnel: pa.Table
-    tables: Mapping[Table, DataFrame | pa.Table]
+    tables: Mapping[Table, Parts | pa.Table]
     inputs: Sequence[Any] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -20,8 +21,10 @@ from pyarrow.fs import FileSystem
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.runtime.spreading import spread
+from hyperlocal_spark.warehouse.day_files import DayWriter
 from hyperlocal_spark.warehouse.tables import FORMAT, Table
 
+THREADS = 16  # An object store answers slowly, and in parallel.
 LOG = "_delta_log"
 FORMAT_PROPERTY = "hyperlocal.format"
 PROPERTIES = {
@@ -111,12 +114,8 @@ class StoredTable:
     def replace(self, rows: pa.Table) -> None:
         write_deltalake(self.open(), rows, mode="overwrite", schema_mode="overwrite")
 
-    def replace_day(self, day: date, rows: pa.Table) -> None:
-        if not rows.num_rows:
-            return self.delete(f"day = '{day}'")
-        declared = rows.select(self.table.schema.names).cast(self.table.schema)
-        dated = declared.append_column("day", pa.repeat(pa.scalar(day), rows.num_rows))
-        write_deltalake(self.open(), dated, mode="overwrite", predicate=f"day = '{day}'")
+    def day_writer(self, day: date) -> DayWriter:
+        return DayWriter(*self._located, self.table, day)
 
     def delete(self, partitions: str) -> None:
         """Drops whole partitions, given as SQL. Their files stay until the next sweep."""
@@ -142,9 +141,11 @@ class StoredTable:
         file_system, folder = self._located
         now_ms = int(time.time() * 1000)
         actions: list[AddAction | RemoveAction] = [RemoveAction(file, True, now_ms) for file in {*old} - {*new}]
-        for file in {*new} - {*old}:
-            size = file_system.get_file_info(f"{folder}/{file}").size
-            actions.append(AddAction(file, size, partition_of(file), now_ms, True, "{}"))
+        added = sorted({*new} - {*old})
+        with ThreadPoolExecutor(THREADS) as threads:
+            found = threads.map(file_system.get_file_info, (f"{folder}/{file}" for file in added))
+        for file, entry in zip(added, found, strict=True):
+            actions.append(AddAction(file, entry.size, partition_of(file), now_ms, True, "{}"))
         if actions:
             current = self.open()
             current.create_write_transaction(actions, "append", current.schema(), list(self.table.partitions))

@@ -1,30 +1,22 @@
 """The tables as DataFrames."""
 
 import re
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from functools import partial
 
+import polars as pl
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from hyperlocal_spark.runtime.buckets import Parts, Shape, as_rows, collect
 from hyperlocal_spark.runtime.jvm import from_arrow_schema
-from hyperlocal_spark.runtime.session import unless_set
 from hyperlocal_spark.runtime.storage import hadoop_uri
+from hyperlocal_spark.warehouse.day_files import DayWriter
 from hyperlocal_spark.warehouse.delta import StoredTable
 
-SELDOM_REPEATING = ("ip_key", "prefix_key", "node_id", "src", "dst", "seen_at", "min_iat", "lat", "lon")
-# Each spares a write some work whose result nothing reads.
-WRITE_DEFAULTS = {
-    "spark.databricks.delta.writeChecksumFile.enabled": "false",
-    "spark.databricks.delta.replaceWhere.dataColumns.enabled": "false",
-    "spark.databricks.delta.stats.collect": "false",
-    "spark.databricks.delta.history.metricsEnabled": "false",
-    "spark.sql.maxConcurrentOutputFileWriters": "64",  # Or else Spark sorts the rows by their one day.
-    **{f"parquet.enable.dictionary#{name}": "false" for name in SELDOM_REPEATING},
-}
-THREAD_PROPERTIES = ("spark.jobGroup.id", "spark.job.description", "spark.scheduler.pool")  # The caller's.
+WRITTEN = Shape({"file": pl.String})
 
 
 def read_files(spark: SparkSession, stored: StoredTable, files: Sequence[str], schema: pa.Schema) -> DataFrame:
@@ -37,21 +29,27 @@ def read_files(spark: SparkSession, stored: StoredTable, files: Sequence[str], s
     return spark.read.schema(columns).option("basePath", folder).parquet(*paths).select(schema.names)
 
 
-def replace_day(day: date, frames: Mapping[StoredTable, DataFrame]) -> None:
-    """Writes the tables side by side, since much of a Delta write leaves the cluster idle."""
-    spark = next(iter(frames.values())).sparkSession
-    inherited = {name: spark.sparkContext.getLocalProperty(name) for name in THREAD_PROPERTIES}
-    most_files = str(spark.conf.get("spark.sql.shuffle.partitions"))
+def write_files(day: date, contents: Mapping[StoredTable, Parts]) -> dict[StoredTable, list[str]]:
+    """The executors write all the tables in one job, from Arrow. Spark's own writer goes a row at a time.
 
-    def write(stored: StoredTable) -> None:
-        for name, value in inherited.items():
-            if value is not None:
-                spark.sparkContext.setLocalProperty(name, value)
-        declared = [F.col(column.name).cast(column.dataType) for column in from_arrow_schema(stored.table.schema)]
-        dated = frames[stored].select(*declared, F.lit(day).alias("day"))
-        if most_files.isdigit():  # Few tables are as large as the day that the buckets were sized for.
-            dated = dated.coalesce(int(most_files))
-        dated.write.save(hadoop_uri(stored.uri), format="delta", mode="overwrite", replaceWhere=f"day = '{day}'")
+    Each attempt at a task names its files anew, and Spark reports one attempt. The others' files are never committed.
+    """
+    parts = [
+        (stored, rows) for stored, table in contents.items() for rows in as_rows(table, Shape.of(stored.table.schema))
+    ]
+    spark = parts[0][1].spark
+    # Few tables are as large as the day that the buckets were sized for.
+    usual = str(spark.conf.get("spark.sql.shuffle.partitions"))
+    tasks = int(usual) if usual.isdigit() else spark.sparkContext.defaultParallelism
+    written = collect(
+        *(rows.consume(partial(_write, stored.day_writer(day)), WRITTEN, tasks) for stored, rows in parts)
+    )
+    files: dict[StoredTable, list[str]] = {stored: [] for stored in contents}
+    for (stored, _), each in zip(parts, written, strict=True):
+        files[stored].extend(each["file"])
+    return files
 
-    with unless_set(spark, WRITE_DEFAULTS), ThreadPoolExecutor(len(frames)) as threads:
-        list(threads.map(write, frames))
+
+def _write(writer: DayWriter, chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    tables = (chunk.to_arrow(compat_level=pl.CompatLevel.oldest()) for chunk in chunks)
+    return pl.DataFrame({"file": writer.write(tables)}, WRITTEN.columns)

@@ -82,7 +82,7 @@ LOOKUP = Table(
 )
 FUNNEL = Table("funnel", {"ssp": STRING, "outcome": STRING, "requests": LONG, "fixes": LONG})
 
-PERSONAL = (LOOKUP, NODES, EDGES, LOCATIONS, IP_EVIDENCE)  # Spark writes these, and retention empties them.
+PERSONAL = (LOOKUP, NODES, EDGES, LOCATIONS, IP_EVIDENCE)  # The executors write these, and retention empties them.
 DAILY = (*PERSONAL, FUNNEL)  # `days` names a version of each.
 
 DAYS = Table(

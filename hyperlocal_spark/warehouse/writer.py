@@ -9,7 +9,6 @@ from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
-lazy from pyspark.sql import DataFrame
 
 from hyperlocal_spark.errors import DayHeld, InputError
 from hyperlocal_spark.runtime import storage
@@ -43,7 +42,8 @@ from hyperlocal_spark.warehouse.tables import (
     PERSONAL,
     Table,
 )
-lazy from hyperlocal_spark.warehouse.spark_io import replace_day
+lazy from hyperlocal_spark.runtime.buckets import Parts
+lazy from hyperlocal_spark.warehouse.spark_io import write_files
 
 
 class Warehouse(Reader):
@@ -233,18 +233,20 @@ class Writer:
             stored.sweep_data(keep={*stored.files(named), *stored.files(), *ledger.replaced_files(table)})
         self._restore(ledger)
 
-    def _write(self, day: date, contents: Mapping[Table, DataFrame | pa.Table]) -> dict[str, int]:
+    def _write(self, day: date, contents: Mapping[Table, Parts | pa.Table]) -> dict[str, int]:
         """Replaces the day in every daily table, and returns how many rows each now has."""
         self._lease.verify()
-        frames = {}
+        files, on_cluster = {}, {}
         for stored in map(self._stored, DAILY):
             rows = contents.get(stored.table, stored.table.schema.empty_table())
             if isinstance(rows, pa.Table):
-                stored.replace_day(day, rows)
+                files[stored] = stored.day_writer(day).write([rows])
             else:
-                frames[stored] = rows
-        if frames:
-            replace_day(day, frames)
+                on_cluster[stored] = rows
+        files |= write_files(day, on_cluster) if on_cluster else {}
+        self._lease.verify()
+        for stored, written in files.items():
+            stored.exchange_files(stored.files(day=day), written)
         return {each.table.name: each.dataset(each.files(day=day)).count_rows() for each in map(self._stored, DAILY)}
 
     def _churn(self, day: date, recent: Sequence[DayRecord]) -> dict[str, int] | None:

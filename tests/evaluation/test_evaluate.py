@@ -176,7 +176,7 @@ def test_the_estimate_is_near_the_truth(demo):
     logs = beside.remove(is_true)
     answers = pl.read_parquet(demo / "enriched" / "*.parquet").join(logs, "request_id", "semi").drop_nulls("geoid")
     areas = pl.read_parquet(demo / "town" / "boundaries.parquet")
-    rows = answers.join(pl.read_parquet(demo / "town" / "truth" / f"{DAY}.parquet"), "request_id")
+    rows = answers.drop("lat", "lon").join(pl.read_parquet(demo / "town" / "truth" / f"{DAY}.parquet"), "request_id")
     shapes = dict(zip(areas["geoid"], shapely.from_wkb(areas["geometry"]), strict=True))
     right = shapely.intersects_xy([shapes[geoid] for geoid in rows["geoid"]], rows.select("lon", "lat").to_numpy())
     estimate = pl.read_csv(demo / "evaluation" / "estimate.csv").row(0, named=True)

@@ -27,7 +27,7 @@ def day_of(seed, devices=60):
         geo_type=1,
         accuracy=10.0,
         lastfix=5.0,
-        **dict.fromkeys(("anonymous", "truncated", "cellular"), False),
+        **dict.fromkeys(("anonymous", "truncated", "cellular", "relayed"), False),
     )
 
 

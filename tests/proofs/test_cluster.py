@@ -19,7 +19,7 @@ from hyperlocal_spark.lookup import Lookup
 from hyperlocal_spark.pipeline.late_logs import by_listing
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.simulation.town import write_town
-from hyperlocal_spark.warehouse import Warehouse, tables
+from hyperlocal_spark.warehouse import Warehouse
 from tests.proofs.processes import CHECKOUT, TOOLS, is_listening, running, wait_until
 from tests.warehouse.invented import HOME, KEY, october, publish, served, statuses
 
@@ -230,11 +230,11 @@ def test_a_killed_driver_shows_nothing_and_a_retry_that_loses_an_executor_equals
     assert hyperlocal(*local_run, october(1))[0] == 0
     files, path = storage.locate(warehouse.uri)
     copy_files(quiet.uri, path, destination_filesystem=files)
-    before, edges = served(warehouse), warehouse.stored(tables.EDGES).version()
+    before = served(warehouse)
     assert hyperlocal(*local_run, october(2))[0] == 0
 
     with cluster.submit("run", *run_arguments(bucket, 2, warehouse), "--method", "paper-min-iat") as driver:
-        wait_until(lambda: warehouse.stored(tables.EDGES).version() > edges, driver)
+        wait_until(lambda: storage.list_folder(f"{warehouse.uri}/nodes/day={october(2)}"), driver)
     assert (statuses(warehouse), served(warehouse)) == ([(1, "published")], before)
 
     cluster.driver_log.write_text("")

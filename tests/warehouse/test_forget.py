@@ -116,7 +116,8 @@ def test_given_exports_only_a_clean_snapshot_is_left_and_it_is_as_coarse(warehou
     code, out, _ = hyperlocal("forget", HOME, *where, "--exports", tmp_path / folder)
     assert code == 0
     left = files_under(tmp_path / "out")
-    assert sorted(Path(name).name for name in left) == ["latest.json", "lookup-00000.csv", "manifest.json", "notes.txt"]
+    snapshot = ["areas.arrow", "index-00000.arrow", "lookup-00000.csv", "manifest.json"]
+    assert sorted(Path(name).name for name in left) == sorted([*snapshot, "latest.json", "notes.txt"])
     assert not any(str(KEY.of_text(HOME)).encode() in content for content in left.values())
     lookup = Lookup(tmp_path / folder.format(date=october(2)), KEY.secret)
     assert (lookup.manifest["day"], lookup.get(OFFICE).area_id) == ("2026-10-02", LARGE[:5])

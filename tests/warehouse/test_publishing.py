@@ -105,7 +105,7 @@ def test_a_day_knows_whether_it_was_made_from_the_same_things(warehouse):
 
 def test_a_run_leaves_its_metrics_and_no_spark_credentials(warehouse):
     publish(warehouse, result(1, settings={"spark": {"spark.hadoop.fs.s3a.secret.key": "hunter2"}}))
-    (file,) = Path(warehouse.uri, "metrics").iterdir()
+    (file,) = Path(warehouse.uri, "metrics").glob("*.json")
     assert json.loads(file.read_text())["metrics"]["rows"]["lookup"] == 4
     assert "hunter2" not in file.read_text() + repr(warehouse.days())
 

@@ -55,7 +55,8 @@ def test_a_spark_job_that_fails_leaves_the_day_as_it_was_and_no_files(spark, war
         publish(warehouse, failing)
     assert served(warehouse) == before
     assert len([name for name in files_under(f"{warehouse.uri}/edges") if "day=" in name]) == 1
-    assert spark.conf.get("spark.databricks.delta.stats.collect", None) is None
+    in_delta = spark.read.format("delta").load(f"{warehouse.uri}/ip_evidence").drop("day").toArrow()
+    assert sorted(map(repr, in_delta.to_pylist())) == before[october(1), "published", "ip_evidence"]
 
 
 def test_a_forgotten_device_is_traced_erased_and_kept_out(spark, hyperlocal, tmp_path):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from pyspark.sql import DataFrame
 
@@ -17,7 +16,7 @@ from hyperlocal_spark.inference.robust.study import study_ips
 from hyperlocal_spark.inference.robust.trust import Trust, grade_sources
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.runtime.buckets import concat
+from hyperlocal_spark.runtime.buckets import Parts, as_frame, concat
 from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import Table
@@ -25,9 +24,12 @@ from hyperlocal_spark.warehouse.tables import Table
 
 @dataclass(frozen=True)
 class Located:
-    tables: dict[Table, DataFrame]
+    tables: dict[Table, Parts]
     model: Model | None = None  # The paper's methods learn nothing.
     locations_at: Callable[[float], DataFrame] | None = None  # At another `min_confidence`.
+
+    def frame(self, table: Table) -> DataFrame:
+        return as_frame(self.tables[table])
 
 
 def locate_day(requests: Requests, history: History | None, atlas: Atlas, settings: Settings) -> Located:
@@ -48,4 +50,4 @@ def locate_day(requests: Requests, history: History | None, atlas: Atlas, settin
         marked_ballots = concat(of_ips.marked_ballots, of_visits.marked_ballots)
         results = calibrate(Results.of(context, atlas), positions, marked_ballots, study.sharing)
     tables = results.tables(graph, positions, stops, study.evidence)
-    return Located(tables, results.model, partial(results.locations, positions))
+    return Located(tables, results.model, lambda least: results.locations(positions, least).to_spark())

@@ -7,7 +7,6 @@ from functools import partial
 
 import polars as pl
 from pyspark import Broadcast
-from pyspark.sql import DataFrame
 
 from hyperlocal_spark.geography.atlas import Atlas
 from hyperlocal_spark.inference.robust.ballots import BASIS, DAY_S, GAP_S, Basis, Kind, ballot_scorecard
@@ -21,7 +20,7 @@ from hyperlocal_spark.inference.robust.positions import ROLE, Role
 from hyperlocal_spark.inference.robust.probes import measure_rarity
 from hyperlocal_spark.inference.robust.visits import IS_TODAY
 from hyperlocal_spark.ingest.keying import midnight_ms
-from hyperlocal_spark.runtime.buckets import Rows, Shape, collect
+from hyperlocal_spark.runtime.buckets import Parts, Rows, Shape, collect
 from hyperlocal_spark.runtime.caching import broadcast
 from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.settings import Settings
@@ -60,22 +59,22 @@ class Results:
         areas = broadcast(atlas.block_groups.sparkSession, atlas.areas())
         return cls(context.day, context.settings, context.model, areas)
 
-    def tables(self, graph: Graph, positions: Rows, stops: Rows, evidence: Rows) -> dict[Table, DataFrame]:
-        def table(declared: Table, rows: Rows, finish: Callable[[pl.DataFrame], pl.DataFrame]) -> DataFrame:
-            return rows.map(finish, Shape.of(declared.schema)).to_spark()
+    def tables(self, graph: Graph, positions: Rows, stops: Rows, evidence: Rows) -> dict[Table, Parts]:
+        def table(declared: Table, rows: Rows, finish: Callable[[pl.DataFrame], pl.DataFrame]) -> Rows:
+            return rows.map(finish, Shape.of(declared.schema))
 
         return {
-            NODES: table(NODES, graph.ips, self._nodes).union(table(NODES, graph.visits, self._nodes)),
-            EDGES: graph.edges.to_spark(),
-            LOCATIONS: self.locations(positions, self.settings.robust.min_confidence),
-            LOOKUP: table(LOOKUP, positions, self._lookup).union(table(LOOKUP, stops, self._stops)),
-            IP_EVIDENCE: table(
-                IP_EVIDENCE, evidence, lambda rows: rows.with_columns(map(as_word, NAMED), observed=True)
-            ),
+            NODES: [table(NODES, graph.ips, self._nodes), table(NODES, graph.visits, self._nodes)],
+            EDGES: [graph.edges],
+            LOCATIONS: [self.locations(positions, self.settings.robust.min_confidence)],
+            LOOKUP: [table(LOOKUP, positions, self._lookup), table(LOOKUP, stops, self._stops)],
+            IP_EVIDENCE: [
+                table(IP_EVIDENCE, evidence, lambda rows: rows.with_columns(map(as_word, NAMED), observed=True))
+            ],
         }
 
-    def locations(self, positions: Rows, min_confidence: float) -> DataFrame:
-        return positions.map(partial(self._locations, min_confidence), Shape.of(LOCATIONS.schema)).to_spark()
+    def locations(self, positions: Rows, min_confidence: float) -> Rows:
+        return positions.map(partial(self._locations, min_confidence), Shape.of(LOCATIONS.schema))
 
     def with_areas(self, positions: pl.DataFrame) -> pl.DataFrame:
         areas = self.areas.value
