@@ -32,7 +32,7 @@ def answer_by_robust(
     kinds = located.frame(IP_EVIDENCE).selectExpr("ip_key", "kind AS connection")
     given, unsure = (
         group_locations(rows, Crowds(), questions.buckets)
-        for rows in (located.frame(LOCATIONS), located.locations_at(0))
+        for rows in (located.frame(LOCATIONS), located.locations_at(0, None))
     )
 
     def answer(asked: pl.DataFrame, given: pl.DataFrame, unsure: pl.DataFrame, kinds: pl.DataFrame) -> pl.DataFrame:

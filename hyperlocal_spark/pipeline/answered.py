@@ -27,13 +27,18 @@ def count_answers(requests: Requests, located: Located, atlas: Atlas, settings: 
     own_fixes = OwnFixes(located.model, settings.robust.min_confidence) if located.model else None
     sampled = replace(requests.rows.map(lambda rows: rows.filter(MS >= 0, is_sampled)), buckets=1)
     posed = pose(sampled, pl.lit(True), name_nodes, {"ssp_id": pl.UInt32}, own_fixes).stored()
-    keys = posed.to_spark().select(F.explode(F.array("ip_key", "node_id")))
+    keys = posed.collect().select(key=pl.concat_list("ip_key", "node_id")).explode("key").drop_nulls().unique()
 
     def asked_about(table: Table, key: str) -> DataFrame:
-        return located.frame(table).join(F.broadcast(keys.toDF(key)), key, "semi")
+        wanted = posed.spark.createDataFrame(keys.rename({"key": key}).to_arrow())
+        return located.frame(table).join(F.broadcast(wanted), key, "semi")
 
     evidence = asked_about(IP_EVIDENCE, "ip_key") if IP_EVIDENCE in located.tables else None
-    judged = Judged(asked_about(LOCATIONS, "node_id"), evidence, atlas, own_fixes)
+    if located.locations_at:
+        locations = located.locations_at(settings.robust.min_confidence, keys["key"])
+    else:
+        locations = asked_about(LOCATIONS, "node_id")
+    judged = Judged(locations, evidence, atlas, own_fixes)
     answers = answer_day(posed, judged, requests.profile.crowded_addresses).collect()
     by_fix, placed = pl.col("by_fix"), AREA.is_not_null()
     by_ssp = answers.group_by(ssp=requests.profile.ssp_name())

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import polars as pl
 from pyspark.sql import DataFrame
 
 from hyperlocal_spark.geography.atlas import Atlas
@@ -16,7 +18,7 @@ from hyperlocal_spark.inference.robust.study import study_ips
 from hyperlocal_spark.inference.robust.trust import Trust, grade_sources
 from hyperlocal_spark.inference.robust.visits import find_visits
 from hyperlocal_spark.ingest.requests import Requests
-from hyperlocal_spark.runtime.buckets import Parts, as_frame, concat
+from hyperlocal_spark.runtime.buckets import Parts, Rows, as_frame, concat
 from hyperlocal_spark.runtime.progress import stage
 from hyperlocal_spark.settings import Settings
 from hyperlocal_spark.warehouse.tables import Table
@@ -26,7 +28,8 @@ from hyperlocal_spark.warehouse.tables import Table
 class Located:
     tables: dict[Table, Parts]
     model: Model | None = None  # The paper's methods learn nothing.
-    locations_at: Callable[[float], DataFrame] | None = None  # At another `min_confidence`.
+    # At another `min_confidence`, and of only some nodes.
+    locations_at: Callable[[float, pl.Series | None], DataFrame] | None = None
 
     def frame(self, table: Table) -> DataFrame:
         return as_frame(self.tables[table])
@@ -50,4 +53,11 @@ def locate_day(requests: Requests, history: History | None, atlas: Atlas, settin
         marked_ballots = concat(of_ips.marked_ballots, of_visits.marked_ballots)
         results = calibrate(Results.of(context, atlas), positions, marked_ballots, study.sharing)
     tables = results.tables(graph, positions, stops, study.evidence)
-    return Located(tables, results.model, lambda least: results.locations(positions, least).to_spark())
+    return Located(tables, results.model, partial(_some_locations, results, positions))
+
+
+def _some_locations(results: Results, positions: Rows, min_confidence: float, nodes: pl.Series | None) -> DataFrame:
+    """Rating an answer is most of the work, so the others are left out first."""
+    if nodes is not None:
+        positions = positions.map(lambda rows: rows.filter(pl.col("id").is_in(nodes.implode())))
+    return results.locations(positions, min_confidence).to_spark()
