@@ -29,7 +29,7 @@ from hyperlocal_spark.ingest.screening.times import DAY, may_lie_between, start_
 from hyperlocal_spark.ingest.screening.values import any_of
 from hyperlocal_spark.runtime.jvm import HadoopFiles
 from hyperlocal_spark.runtime.session import unless_set
-from hyperlocal_spark.settings.logs import Source
+from hyperlocal_spark.settings.logs import SPARKS_OWN, Source
 
 MAX_MARGIN = timedelta(hours=6)  # Of a table's rows before the day.
 # Beyond it, Spark starts a task to look up each file that it is given.
@@ -116,7 +116,7 @@ class Opener:
         return opened
 
     def _group(self, files: Sequence[LogFile], source: Source, setting: str) -> list[Group]:
-        if not files or not (source.options or source.format == "xml"):
+        if not files or not (source.options or source.format in SPARKS_OWN):
             return group_files(self.spark, files, source)
         if source.format in ("auto", "tsv", "openrtb"):
             raise InputError(f"{setting}.options are for one of Spark's readers. Name it in {setting}.format.")

@@ -14,7 +14,8 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.settings.section import Names, Section
 lazy from hyperlocal_spark.runtime.storage import read_bytes
 
-FILE_FORMATS = ("auto", "parquet", "orc", "avro", "csv", "tsv", "json", "openrtb", "xml")  # Others are tables.
+SPARKS_OWN = ("xml", "text")  # Files that only Spark's reader knows.
+FILE_FORMATS = ("auto", "parquet", "orc", "avro", "csv", "tsv", "json", "openrtb", *SPARKS_OWN)  # Others are tables.
 IP_FORMS = ("auto", "raw", "truncated", "hashed")
 CONSENT_FLAGS = ("lmt", "dnt", "coppa", "gdpr", "gpc", "non_personalized")
 CONSENT_FIELDS = (*CONSENT_FLAGS, "atts", "allow_user_data_collection", "us_privacy", "gpp", "gpp_sid")

@@ -5,7 +5,8 @@ import json
 import random
 import uuid
 from collections import Counter
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -275,7 +276,21 @@ def test_a_column_of_a_type_that_spark_lacks_is_passed_over_at_any_depth(spark, 
     device = {"ip": IP, "ifa": uuid.UUID(ID).bytes, "clock": time(8), "lmt": 1}
     kinds = pa.struct({"ip": pa.string(), "ifa": pa.binary(16), "clock": pa.time64("us"), "lmt": pa.int8()})
     table = pa.table({"ts": [NOON], "device": pa.array([device], kinds), "half": pa.array([1.5], pa.float16())})
-    pq.write_table(table, tmp_path / "a.parquet")
+    odd = {
+        "clocks": [[time(8)]],
+        "nothing": [None],
+        "huge": pa.array([Decimal(10**50)], pa.decimal256(60)),
+        "unsigned": pa.array([2**64 - 1], pa.uint64()),
+        "span": [timedelta(1)],
+        "ancient": [datetime(1, 1, 1)],
+        "by_number": pa.array([[(1, b"\xff")]], pa.map_(pa.int32(), pa.binary())),
+        "not a.name`": [float("inf")],
+        "UA": ["one"],
+        "ua": ["other"],
+    }
+    pq.write_table(
+        pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **odd}), tmp_path / "a.parquet"
+    )
     write(tmp_path / "b.csv", f"{HEADER}\n{ROW}")
     rows = read(spark, tmp_path)
     assert (outcomes(rows), len({row["device"] for row in rows})) == ({"used": 1, "opt_out_lmt": 1}, 1)

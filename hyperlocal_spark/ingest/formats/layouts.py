@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -9,10 +10,14 @@ from dataclasses import dataclass, field
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
+from pyspark.sql.types import StructType
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.ingest.formats import delimited, json_lines
+from hyperlocal_spark.ingest.formats.advice import shown
+from hyperlocal_spark.ingest.formats.consent_columns import has_telling_name
 from hyperlocal_spark.ingest.formats.delimited import Delimited
+from hyperlocal_spark.ingest.formats.fields import header_names, plain
 from hyperlocal_spark.ingest.formats.files import COMPRESSED, LogFile, as_uri
 from hyperlocal_spark.ingest.formats.json_lines import JsonLines
 from hyperlocal_spark.ingest.formats.lines import MAX_LINE_BYTES
@@ -56,7 +61,7 @@ def group_files(spark: SparkSession, files: Sequence[LogFile], source: Source) -
             is_named = source.format == "parquet" or file.path.endswith(".parquet")
             head, lines = (b"PAR1", []) if is_named else _first_lines(store, file, lines_a_file)
             if (kind := _typed_format(head)) == "parquet":
-                return parquet_layout(store, file)
+                return _without_twins(parquet_layout(store, file), file, source)
             if kind or source.format in TYPED:
                 return spark_layout(spark, kind or source.format, file)
             return _text_layout(file, head, lines, source, lines_a_file)
@@ -75,6 +80,15 @@ def group_files(spark: SparkSession, files: Sequence[LogFile], source: Source) -
             if group is not alone and not isinstance(group.layout, Typed):
                 group.layout.absorb(layout)  # type: ignore[arg-type]
     return list(groups)
+
+
+def _without_twins(layout: Typed, file: LogFile, source: Source) -> Typed:
+    """Spark cannot tell `ua` from `UA`, and refuses a schema with both."""
+    counts, needed = Counter(name.lower() for name in layout.schema.names), dict(header_names(source))
+    twins = [name for name in layout.schema.names if counts[name.lower()] > 1]
+    if wanted := [name for name in twins if plain(name) in needed or has_telling_name((name,))]:
+        raise InputError(f"{file.path} has two columns named {shown(wanted[0])}. Rename or remove one.")
+    return Typed(layout.format, StructType([column for column in layout.schema if column.name not in twins]))
 
 
 def _typed_format(head: bytes) -> str | None:
