@@ -26,7 +26,8 @@ SKEWS = {
 }
 
 
-def make_inputs(people: int) -> None:
+def make_inputs(people: int, commands: str) -> None:
+    """The variants are made only if the commands name them."""
     given = Path(BOUNDARIES) if Path(BOUNDARIES).exists() else None
     if not Path("big").exists():
         town = write_town(Path("big"), [FIRST, SECOND], people, boundaries=given)
@@ -34,13 +35,18 @@ def make_inputs(people: int) -> None:
         given = given or shutil.copy(town.boundaries, Path(BOUNDARIES))
     if not Path("small").exists():
         write_town(Path("small"), [FIRST], people // 10, boundaries=given)
-    if not Path("openrtb").exists():
+    if "openrtb" in commands and not Path("openrtb").exists():
         print("Writing the first day as OpenRTB ...", flush=True)
         openrtb.write(f"big/logs/{FIRST}", f"openrtb/logs/{FIRST}")
-    if not Path(DENSE).exists():
+    if DENSE in commands and not Path(DENSE).exists():
         subprocess.run([sys.executable, HERE / "densify.py", BOUNDARIES, DENSE], check=True)
     for name, change in SKEWS.items():
-        if not Path(name).exists():
+        if name in commands and not Path(name).exists():
             Path(name, "logs").mkdir(parents=True)
             skewed = duckdb.sql(f"SELECT * REPLACE ({change}) FROM 'small/logs/{FIRST}/*.parquet'")
             skewed.write_parquet(f"{name}/logs/{FIRST}", per_thread_output=True)
+
+
+def find_home(logs: str) -> str:
+    rows = f"FROM '{logs}/logs/{FIRST}/*.parquet' WHERE connection_type = 2 AND lat IS NOT NULL AND ip NOT LIKE '%.0'"
+    return duckdb.sql(f"SELECT mode(ip) FROM ({rows} LIMIT 10000)").fetchone()[0]

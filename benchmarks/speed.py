@@ -14,7 +14,7 @@ from datetime import date
 from pathlib import Path
 
 import inputs
-from inputs import BOUNDARIES, DENSE, FIRST, HERE, HOT_IP, SECOND
+from inputs import BOUNDARIES, DENSE, FIRST, HERE, HOT_IP, SECOND, find_home
 
 from hyperlocal_spark.runtime.jars import fetch_jars, pinned_jars
 from hyperlocal_spark.warehouse import Warehouse
@@ -22,6 +22,7 @@ from hyperlocal_spark.warehouse import Warehouse
 HYPERLOCAL = [str(Path(sys.executable).with_name("hyperlocal"))]
 PAPER, ROBUST = ("--method", "paper-min-iat"), ("--method", "robust")
 EVENT_LOG = [f"--set=spark.eventLog.{setting}" for setting in ("enabled=true", "dir=out/events", "compress=false")]
+A_HOME = "<a home>"  # Stands for an address that sent fixes, in the logs of the case.
 WAREHOUSES = ("paper", "submitted", "openrtb", "robust", "small-paper", "small-robust", *inputs.SKEWS)
 
 
@@ -35,6 +36,16 @@ def run(logs: str, warehouse: str, method: tuple[str, str], day: date = FIRST) -
 
 def enrich(logs: str, warehouse: str, day: date = FIRST) -> list[str]:
     return [*HYPERLOCAL, "enrich", *daily(logs, warehouse, day), "--out", "out/scratch", *EVENT_LOG]
+
+
+def on_published_day(prefix: str, logs: str, warehouse: str, day: date) -> dict[str, list[str]]:
+    where = ["--warehouse", f"out/{warehouse}"]
+    return {
+        f"{prefix}export": [*HYPERLOCAL, "export", *where, "--out", f"out/{warehouse}-exports"],
+        f"{prefix}explain": [*HYPERLOCAL, "explain", A_HOME, "--date", str(day), *where],
+        f"{prefix}evaluate": [*HYPERLOCAL, "evaluate", *daily(logs, warehouse, day), "--out", "out/scratch"],
+        f"{prefix}forget": [*HYPERLOCAL, "forget", A_HOME, *where],
+    }
 
 
 def submit(job: str) -> list[str]:
@@ -59,6 +70,7 @@ CASES = {
     "robust-first": run("big", "robust", ROBUST),
     "robust": run("big", "robust", ROBUST, SECOND),
     "robust-enrich": enrich("big", "robust", SECOND),
+    **on_published_day("", "big", "robust", SECOND),
     "dense-load": [*HYPERLOCAL, "boundaries", "load", DENSE, "--warehouse", "out/dense"],
     "dense": run("big", "dense", PAPER),
     "small-spark-sql": peer("small", "spark"),
@@ -67,8 +79,9 @@ CASES = {
     "small-robust": run("small", "small-robust", ROBUST),
     "small-enrich": enrich("small", "small-robust"),
     **{name: run(name, name, ROBUST) for name in inputs.SKEWS},
-    "evaluate": [*HYPERLOCAL, "evaluate", *daily("small", "small-robust"), "--out", "out/scratch"],
-    "explain": [*HYPERLOCAL, "explain", HOT_IP, "--date", str(FIRST), "--warehouse", "out/hot-ip"],
+    **on_published_day("small-", "small", "small-robust", FIRST),
+    "check": [*HYPERLOCAL, "check", "--logs", f"big/logs/{FIRST}"],
+    "hot-explain": [*HYPERLOCAL, "explain", HOT_IP, "--date", str(FIRST), "--warehouse", "out/hot-ip"],
     "demo": [*HYPERLOCAL, "demo", "--out", "out/scratch"],
     "help": [*HYPERLOCAL, "--help"],
     "wrong-setting": [*run("small", "paper", PAPER), "--set", "graph.radius=1"],
@@ -96,9 +109,10 @@ def make_warehouses() -> None:
 
 def measure(name: str) -> float:
     earlier = set(Path("out/events").rglob("events_*"))
+    command = [find_home("small" if "small" in name else "big") if word == A_HOME else word for word in CASES[name]]
     with Path(f"out/{name}.log").open("w") as log:
         start = time.perf_counter()
-        code = subprocess.run(CASES[name], stdout=log, stderr=log).returncode
+        code = subprocess.run(command, stdout=log, stderr=log).returncode
         seconds = time.perf_counter() - start
     if code != (2 if name == "wrong-setting" else 0):
         sys.exit(f"{name} exited with {code}. See {Path(log.name).absolute()}.")
@@ -121,7 +135,7 @@ def main() -> None:
     os.chdir(arguments.folder)
     os.environ["HYPERLOCAL_KEY"] = secrets.token_hex(32)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    inputs.make_inputs(arguments.people)
+    inputs.make_inputs(arguments.people, " ".join(word for name in arguments.cases for word in CASES[name]))
     make_warehouses()
 
     seconds = {name: measure(name) for name in arguments.cases}
