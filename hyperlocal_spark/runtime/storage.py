@@ -18,6 +18,7 @@ lazy from hyperlocal_spark.runtime import jvm
 
 SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 S3_SCHEMES = ("s3://", "s3a://")
+S3_PATIENCE_S = 60  # By default, three silent seconds fail an upload.
 # What Hadoop's S3A connector calls the settings that other S3 clients take from the environment.
 S3A_PROPERTIES = {
     "AWS_ENDPOINT_URL": "endpoint",
@@ -228,6 +229,8 @@ def _s3_file_system(**options: str) -> FileSystem:
         access_key=options.get("AWS_ACCESS_KEY_ID"),
         secret_key=options.get("AWS_SECRET_ACCESS_KEY"),
         session_token=options.get("AWS_SESSION_TOKEN"),
+        connect_timeout=S3_PATIENCE_S,
+        request_timeout=S3_PATIENCE_S,
     )
 
 

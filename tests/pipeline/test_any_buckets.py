@@ -33,10 +33,9 @@ def test_a_crowded_address_is_divided_among_the_buckets(spark, key, town):
     assert sizes.max() < sizes.sum() / 6
 
 
-@pytest.mark.parametrize(
-    ("method", "many"), [("robust", 2), *(pytest.param(each, 64, marks=pytest.mark.proof) for each in METHODS)]
-)
-def test_one_bucket_and_many_give_the_same_tables(spark, key, town, method, many):
+@pytest.mark.proof
+@pytest.mark.parametrize("method", METHODS)
+def test_one_bucket_and_many_give_the_same_tables(spark, key, town, method):
     def tables(buckets):
         with api.releasing_caches():
             requests, settings = read(spark, key, town, method, buckets)
@@ -44,4 +43,4 @@ def test_one_bucket_and_many_give_the_same_tables(spark, key, town, method, many
             return {name: sorted(rows.toArrow().to_pylist(), key=str) for name, rows in located.items()}
 
     assert (whole := tables(1))["locations"]
-    assert tables(many) == whole
+    assert tables(64) == whole

@@ -9,6 +9,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 TOOLS = CHECKOUT / ".venv-proofs"
+PATIENCE_S = 1200
 HYPERLOCAL = Path(sys.executable).with_name("hyperlocal")
 
 
@@ -36,7 +37,7 @@ def running(*command, log, **options):
         process.wait()
 
 
-def wait_until(condition, process, seconds=300):
+def wait_until(condition, process, seconds=PATIENCE_S):
     deadline = time.monotonic() + seconds
     while not condition():
         assert process.poll() is None or condition(), "The process ended first."

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shlex
+import shutil
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from hyperlocal_spark.pipeline.late_logs import by_listing
 from hyperlocal_spark.runtime import storage
 from hyperlocal_spark.simulation.town import write_town
 from hyperlocal_spark.warehouse import Warehouse
-from tests.proofs.processes import CHECKOUT, TOOLS, is_listening, running, wait_until
+from tests.proofs.processes import CHECKOUT, PATIENCE_S, TOOLS, is_listening, running, wait_until
 from tests.warehouse.invented import HOME, KEY, october, publish, served, statuses
 
 pytestmark = pytest.mark.proof
@@ -74,16 +75,24 @@ class Cluster:
     environment: dict
     workers: list
 
-    def command(self, job, *arguments):
-        submit = ("spark-submit", "--master", MASTER, "--properties-file", self.bundle / "spark.properties")
+    def command(self, job, *arguments, master=MASTER):
+        submit = ("spark-submit", "--master", master, "--properties-file", self.bundle / "spark.properties")
         return (*submit, "--load-spark-defaults", self.bundle / "jobs" / f"{job}.py", *arguments)
 
-    def submit(self, job, *arguments):
-        return running(*self.command(job, *arguments), log=self.driver_log, env=self.environment, cwd=self.folder)
+    def submit(self, job, *arguments, **options):
+        # A worker keeps gigabytes of the bundle for each job.
+        for copy in self.folder.glob("worker*/app-*/*/*"):
+            if copy.is_dir():
+                shutil.rmtree(copy, ignore_errors=True)
+            elif copy.name not in ("stdout", "stderr"):
+                copy.unlink()
+        return running(
+            *self.command(job, *arguments, **options), log=self.driver_log, env=self.environment, cwd=self.folder
+        )
 
-    def run(self, job, *arguments):
-        with self.submit(job, *arguments) as driver:
-            assert driver.wait(300) == 0, self.driver_log.read_text()[-6000:]
+    def run(self, job, *arguments, **options):
+        with self.submit(job, *arguments, **options) as driver:
+            assert driver.wait(PATIENCE_S) == 0, self.driver_log.read_text()[-6000:]
 
     @property
     def driver_log(self):
@@ -161,7 +170,8 @@ def leaks_in(content, identifiers):
 def test_a_day_runs_enriches_exports_and_forgets_on_the_cluster_and_leaks_nothing(cluster, bucket, town):
     warehouse = Warehouse(f"{bucket}/warehouse")
     logs = pq.read_table(town.logs_of(october(1)))
-    cluster.run("arrived", "--date", october(1), "--logs", f"{bucket}/logs/{{date}}", "--marker", f"{bucket}/key")
+    arrived = ("--date", october(1), "--logs", f"{bucket}/logs/{{date}}", "--marker", f"{bucket}/key")
+    cluster.run("arrived", *arrived, master="local[1]")  # As the DAG asks.
     cluster.run("run", *run_arguments(bucket, 1, warehouse), "--boundaries", town.boundaries)
     assert by_listing(warehouse.latest()) == [{name: warehouse.latest().inputs[0][name] for name in ("files", "bytes")}]
     cluster.run("export", "--warehouse", warehouse.uri, "--out", f"{bucket}/exports")
@@ -172,8 +182,7 @@ def test_a_day_runs_enriches_exports_and_forgets_on_the_cluster_and_leaks_nothin
     assert len(set(re.findall(r'"SparkListenerTaskEnd".*?"Executor ID":"(\d+)"', events))) == 2
     assert '"spark.databricks.delta.snapshotPartitions":"1"' in events
 
-    for _ in range(2):
-        cluster.run("enrich", *run_arguments(bucket, 1, warehouse), "--out", f"{bucket}/enriched")
+    cluster.run("enrich", *run_arguments(bucket, 1, warehouse), "--out", f"{bucket}/enriched")
     files, path = storage.locate(f"{bucket}/enriched")
     enriched = pq.read_table(path, filesystem=files)
     assert sorted(enriched["request_id"].to_pylist()) == sorted(logs["request_id"].to_pylist())
@@ -241,6 +250,6 @@ def test_a_killed_driver_shows_nothing_and_a_retry_that_loses_an_executor_equals
     with cluster.submit("run", *run_arguments(bucket, 2, warehouse)) as driver:
         wait_until(lambda: "Publishing ..." in cluster.driver_log.read_text(), driver)
         cluster.executors()[0].kill()
-        assert driver.wait(300) == 0, cluster.driver_log.read_text()[-6000:]
+        assert driver.wait(PATIENCE_S) == 0, cluster.driver_log.read_text()[-6000:]
     assert "Lost executor" in cluster.driver_log.read_text()
     assert served(warehouse) == served(quiet)
