@@ -5,6 +5,7 @@ from hyperlocal_spark import api
 from tests.bids import DAY, as_table, bid, geoid, inside, save_grid, save_logs
 
 
+@pytest.mark.proof
 def test_any_graph_can_be_voted_on_and_longitudes_go_the_short_way(spark):
     vertices = spark.createDataFrame(
         [(1, 52.0, 179.0), (2, 52.0, -177.0), (3, None, None)], "id long, lat double, lon double"
@@ -15,6 +16,7 @@ def test_any_graph_can_be_voted_on_and_longitudes_go_the_short_way(spark):
     assert api.infer_positions(GraphFrame(vertices, edges)).collect() == [(3, 52, pytest.approx(-179))]
 
 
+@pytest.mark.proof
 def test_the_stages_run_on_dataframes_and_leave_nothing_cached(spark, key, tmp_path):
     logs = spark.createDataFrame(as_table([bid("a", "23.0.0.1", 0, inside(2, 3)), bid("a", "23.0.0.2", 60)]))
     spark.catalog.clearCache()

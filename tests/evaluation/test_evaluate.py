@@ -82,6 +82,7 @@ def table(run, name):
     return pl.read_csv(run.out / f"{name}.csv", schema_overrides={"area_id": pl.String})
 
 
+@pytest.mark.proof
 def test_held_out_fixes_reach_no_method(full, demo, geoip, hyperlocal, tmp_path):
     # The day's own run saw every fix, so withdrawing it must change nothing either.
     warehouse = shutil.copytree(demo / "warehouse", tmp_path / "warehouse")
@@ -101,6 +102,7 @@ def test_held_out_fixes_reach_no_method(full, demo, geoip, hyperlocal, tmp_path)
     assert {path.stem for path in again.out.glob("*.csv")} == {name for name in TABLES if name not in SWEEPS}
 
 
+@pytest.mark.proof
 def test_table_3_is_what_a_plain_leave_one_out_finds(full, demo):
     graph = nx.Graph((edge["src"], edge["dst"], edge) for edge in full.edges.iter_rows(named=True))
     known = full.vertices.drop_nulls("lat").rows_by_key("id", named=True, unique=True)
@@ -135,6 +137,7 @@ def test_table_3_is_what_a_plain_leave_one_out_finds(full, demo):
         assert cell["accuracy"] == pytest.approx(100 * outcomes[name][True] / outcomes[name].total(), abs=0.006)
 
 
+@pytest.mark.proof
 def test_the_papers_tables_agree_with_one_another(full):
     assert {path.stem for path in full.out.glob("*.csv")} == {*TABLES, *SWEEPS}
     core, within, beyond, several = (
@@ -153,6 +156,7 @@ def test_the_papers_tables_agree_with_one_another(full):
     assert table(full, "table2")["moves"][0] == table(full, "figure6")["moves"].sum() == full.edges["num_moves"].sum()
 
 
+@pytest.mark.proof
 def test_table_1_counts_the_consenting_requests_that_have_an_id(full):
     usable = full.logs.drop_nulls("nuid").filter(lmt=0, us_privacy="1YNN")
     overall = table(full, "table1").row(0, named=True)
@@ -160,6 +164,7 @@ def test_table_1_counts_the_consenting_requests_that_have_an_id(full):
     assert overall["without_location"] == pytest.approx(100 * usable["lat"].is_null().mean(), abs=0.006)
 
 
+@pytest.mark.proof
 def test_every_method_is_asked_the_same_requests(full):
     overall = table(full, "comparison").filter(breakdown="all")
     assert set(overall["method"]) == METHODS
@@ -195,6 +200,7 @@ def test_each_source_is_shown_with_its_trust_and_the_reason(demo):
     )
 
 
+@pytest.mark.proof
 def test_a_few_requests_with_no_fix_get_a_report_that_says_so(demo, tmp_path):
     logs = pl.read_parquet(demo / "town" / "logs" / str(DAY)).filter(pl.col("lat").is_null()).head(5)
     run = evaluate(logs, tmp_path, demo / "warehouse", demo)
@@ -202,10 +208,12 @@ def test_a_few_requests_with_no_fix_get_a_report_that_says_so(demo, tmp_path):
     assert table(run, "table3")["predictions"].to_list() == [0] * 18
 
 
+@pytest.mark.proof
 def test_the_funnel_adds_up(full):
     assert table(full, "funnel")["requests"].sum() == len(full.logs)
 
 
+@pytest.mark.proof
 def test_an_ssps_name_stays_text(full):
     tags, texts, parser = set(), set(), HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.add
@@ -218,6 +226,7 @@ def test_an_ssps_name_stays_text(full):
         assert "=1+1" not in cells
 
 
+@pytest.mark.proof
 def test_the_report_needs_no_network_and_names_no_one(full):
     page = (full.out / "report.html").read_text()
     assert not re.search(r"\b(src|href)=|url\(|@import", page)

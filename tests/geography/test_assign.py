@@ -66,7 +66,8 @@ def test_a_point_can_be_given_its_block_groups_area(spark, table):
 
 
 @pytest.mark.parametrize(
-    ("name", "corners_tried"), [("as_published/tl_2019_11_bg", 5000), ("us_bg_2000.parquet", 50_000)]
+    ("name", "corners_tried"),
+    [("as_published/tl_2019_11_bg", 5000), pytest.param("us_bg_2000.parquet", 50_000, marks=pytest.mark.proof)],
 )
 def test_the_polygon_rule_agrees_with_geos_on_real_borders(spark, public_data, name, corners_tried):
     table = read_boundaries(public_data / "census" / name).table
@@ -87,7 +88,7 @@ def test_the_centroid_rule_prefers_a_big_block_group_to_a_nearer_small_one(spark
     assert assigned["geoid"] == [ISLAND, WEST, ALEUTIANS, None, None]
 
 
-@pytest.mark.parametrize("name", ["us_bg_centers_2020", "us_bg_2000"])
+@pytest.mark.parametrize("name", ["us_bg_centers_2020", pytest.param("us_bg_2000", marks=pytest.mark.proof)])
 def test_the_centroid_rule_agrees_with_brute_force_on_the_national_centroids(spark, public_data, name):
     source, rng = pq.read_table(public_data / "census" / f"{name}.parquet"), np.random.default_rng(1)
     geoids = source["geoid"].to_numpy()
@@ -125,6 +126,7 @@ print(assign_block_groups(points, spark.read.parquet(sys.argv[2]), Geography(), 
 """
 
 
+@pytest.mark.proof
 def test_it_works_in_a_callers_session_that_has_only_the_jars(table, tmp_path, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     pq.write_table(table, tmp_path / "table.parquet")

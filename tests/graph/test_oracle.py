@@ -37,8 +37,8 @@ def random_bids(seed, centre):
     ("seed", "partitions", "buckets", "centre"),
     [
         pytest.param(1, 1, 1, (41, -74), marks=pytest.mark.proof),
-        pytest.param(2, 3, 2, (52, 180), marks=pytest.mark.proof),
-        (3, 7, 6, (41, -74)),
+        (2, 3, 2, (52, 180)),
+        pytest.param(3, 7, 6, (41, -74), marks=pytest.mark.proof),
     ],
 )
 def test_the_job_agrees_with_networkx(spark, key, seed, partitions, buckets, centre):

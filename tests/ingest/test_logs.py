@@ -107,7 +107,7 @@ def test_every_line_of_json_is_counted_once(spark, whole_plans, tmp_path):
     assert plan.optimizedPlan().toString().count("from_json") == 3  # Two are only for odd lines.
 
 
-@pytest.mark.parametrize("partial_results", ["true", "false"])
+@pytest.mark.parametrize("partial_results", ["true", pytest.param("false", marks=pytest.mark.proof)])
 def test_json_is_read_alike_whatever_its_first_lines_hold(spark, tmp_path, partial_results):
     def request(number, ts=1790856000, lmt=0, connectiontype=2, lat=40.5, accuracy=12):
         geo = {"lat": lat, "lon": -74.25, "accuracy": accuracy}

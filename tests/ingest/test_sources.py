@@ -89,6 +89,7 @@ def test_sql_that_cannot_work_is_refused_and_never_quoted(spark, tmp_path, logs,
     assert IP not in str(refused.value) + Settings(logs=logs).model_dump_json()
 
 
+@pytest.mark.proof
 def test_json_text_is_read_within_json_text_and_beside_objects(spark, tmp_path):
     requests = [{"device": DEVICE}, {"device": DEVICE | {"lmt": 1}}]
     rows = [{"ts": 1790856000, "request": form(one)} for one in requests for form in (json.dumps, dict)]

@@ -17,9 +17,8 @@ BIDS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("method", "believes_all"), [("robust", False), pytest.param("paper-min-iat", True, marks=pytest.mark.proof)]
-)
+@pytest.mark.proof
+@pytest.mark.parametrize(("method", "believes_all"), [("robust", False), ("paper-min-iat", True)])
 def test_a_bounded_sample_of_each_ssp_is_answered_as_enrich_would(
     spark, key, tmp_path, monkeypatch, method, believes_all
 ):

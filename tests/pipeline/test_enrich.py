@@ -169,6 +169,7 @@ def test_the_same_rows_in_other_files_are_the_same_logs_and_rows_left_out_are_re
     assert "logs.neighbouring_days" in said
 
 
+@pytest.mark.proof
 def test_folders_that_follow_a_local_day_lose_no_row(hyperlocal, enrich, folder, tmp_path):
     hours = range(-20, 52)  # Of three days in New York, from midnight in UTC.
     for local_day in (-1, 0, 1):

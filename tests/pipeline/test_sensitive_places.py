@@ -131,6 +131,7 @@ def test_places_given_once_hold_for_enrich_and_later_runs_with_no_setting(wareho
     assert remembered(warehouse, NEXT) == {VISITOR}
 
 
+@pytest.mark.proof
 def test_a_changed_file_is_not_already_published(warehouse, hyperlocal, where, tmp_path):
     def runs(*cells):
         setting = save_places(tmp_path / "places.parquet", *cells)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 HOLDER = """
 import sys
 from hyperlocal_spark.runtime.scratch import private_local_dirs
@@ -22,6 +24,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.proof
 def test_sparks_files_are_private_and_a_killed_sparks_go_with_the_next(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "SPARK_LOCAL_DIRS"}
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}

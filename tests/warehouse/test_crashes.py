@@ -21,7 +21,9 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload([killing.__name__, "pandas", "pytest"])
 
 
-@pytest.mark.parametrize("name", killing.CHANGES)
+@pytest.mark.parametrize(
+    "name", [name if name == "new day" else pytest.param(name, marks=pytest.mark.proof) for name in killing.CHANGES]
+)
 def test_a_kill_at_any_step_shows_all_or_nothing_and_a_retry_completes_it(warehouse, tmp_path, name):
     if name != "first day":
         publish(warehouse, 1, 2)
