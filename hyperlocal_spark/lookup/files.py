@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from xxhash import xxh3_128
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.runtime import storage
@@ -50,7 +51,9 @@ def read_manifest(folder: str) -> dict[str, Any]:
 def read_checked(folder: str, entry: dict[str, Any]) -> pa.Buffer:
     """A file that the manifest lists."""
     content = storage.map_bytes(f"{folder}/{entry['name']}")
-    if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+    # It is several times as fast, and only damage is feared. `sha256` is for everyone else.
+    name, digest = ("xxh3", xxh3_128) if "xxh3" in entry else ("sha256", hashlib.sha256)
+    if digest(content).hexdigest() != entry[name]:
         raise InputError(f"{folder}/{entry['name']} does not match its checksum. Copy the snapshot again.")
     return content
 

@@ -16,6 +16,7 @@ from hyperlocal_spark.identity.keys import Key, load_key
 from hyperlocal_spark.lookup.files import MMDB
 from hyperlocal_spark.pipeline.addresses import names_in_logs
 from hyperlocal_spark.pipeline.attributes import load_attributes
+from hyperlocal_spark.pipeline.boundaries import load_boundaries
 from hyperlocal_spark.pipeline.enrich import write_enriched
 from hyperlocal_spark.pipeline.evaluate import evaluate_day
 from hyperlocal_spark.pipeline.run import run_days
@@ -63,7 +64,8 @@ def run_demo(folder: Path, settings: Settings) -> Demo:
     with stage("Inventing a town"):
         town = write_town(folder / "town", DAYS, PEOPLE)
     key, warehouse, day = _new_secret(folder / "secret"), Warehouse(folder / "warehouse"), DAYS[-1]
-    list(run_days(spark, DAYS, town.logs, warehouse, key, settings, boundaries=[str(town.boundaries)]))
+    load_boundaries([town.boundaries], warehouse.uri, vintage=2020)
+    list(run_days(spark, DAYS, town.logs, warehouse, key, settings))
     load_attributes([str(write_incomes(town))], warehouse, settings)
     write_enriched(spark, day, town.logs, warehouse, key, settings, str(folder / "enriched"), attributes=ATTRIBUTES)
     with stage("Exporting the lookup table"):

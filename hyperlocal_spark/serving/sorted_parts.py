@@ -16,6 +16,7 @@ import pyarrow.csv
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
+from xxhash import xxh3_128
 
 from hyperlocal_spark.lookup.index import write_index
 from hyperlocal_spark.serving.areas import SIZE, with_areas
@@ -76,7 +77,8 @@ class SortedParts:
     def _save(self, name: str, content: pa.Buffer) -> dict[str, Any]:
         with self.file_system.open_output_stream(f"{self.folder}/{name}") as stream:
             stream.write(content)
-        return {"name": name, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        digests = {"sha256": hashlib.sha256(content).hexdigest(), "xxh3": xxh3_128(content).hexdigest()}
+        return {"name": name, "bytes": len(content), **digests}
 
 
 def _as_arrow(rows: pl.DataFrame) -> pa.Table:
