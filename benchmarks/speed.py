@@ -23,6 +23,7 @@ HYPERLOCAL = [str(Path(sys.executable).with_name("hyperlocal"))]
 PAPER, ROBUST = ("--method", "paper-min-iat"), ("--method", "robust")
 EVENT_LOG = [f"--set=spark.eventLog.{setting}" for setting in ("enabled=true", "dir=out/events", "compress=false")]
 A_HOME = "<a home>"  # Stands for an address that sent fixes, in the logs of the case.
+BUCKETS = (24, 96, 192)  # The same small day in ever more, to tell what a task and a block cost.
 WAREHOUSES = ("paper", "submitted", "openrtb", "robust", "small-paper", "small-robust", *inputs.SKEWS)
 
 
@@ -80,6 +81,7 @@ CASES = {
     "small-enrich": enrich("small", "small-robust"),
     **{name: run(name, name, ROBUST) for name in inputs.SKEWS},
     **on_published_day("small-", "small", "small-robust", FIRST),
+    **{f"buckets-{n}": [*run("small", f"buckets-{n}", ROBUST), f"--set=runtime.buckets={n}"] for n in BUCKETS},
     "check": [*HYPERLOCAL, "check", "--logs", f"big/logs/{FIRST}"],
     "hot-explain": [*HYPERLOCAL, "explain", HOT_IP, "--date", str(FIRST), "--warehouse", "out/hot-ip"],
     "demo": [*HYPERLOCAL, "demo", "--out", "out/scratch"],
@@ -103,7 +105,7 @@ def make_warehouses() -> None:
     shutil.rmtree("out", ignore_errors=True)
     subprocess.run([*HYPERLOCAL, "boundaries", "load", BOUNDARIES, "--warehouse", "out/loaded"], check=True)
     Path("out/events").mkdir()
-    for warehouse in WAREHOUSES:
+    for warehouse in (*WAREHOUSES, *(f"buckets-{count}" for count in BUCKETS)):
         shutil.copytree("out/loaded", f"out/{warehouse}", copy_function=os.link)
 
 

@@ -16,7 +16,7 @@ from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.cores import find_cores
 from hyperlocal_spark.geography.geoids import STATES, census_of, is_cartographic_2000, read_geoids, stated_census
 from hyperlocal_spark.geography.pieces import cut_into_pieces
-from hyperlocal_spark.geography.polygons import centroids_and_areas, in_batches, sound
+from hyperlocal_spark.geography.polygons import BOUNDS, centroids_and_areas, in_batches, sound
 from hyperlocal_spark.geography.vector_files import Layer, Shapes, local_files, read_layers, with_sidecars
 from hyperlocal_spark.settings.geography import UNSTATED
 
@@ -196,7 +196,7 @@ def _tabulate(geoids: NDArray, shapes: Shapes, sources: NDArray, vintage: str) -
             "lat": lat,
             "lon": lon,
             "area_m2": area_m2,
-            **dict(zip(("xmin", "ymin", "xmax", "ymax"), shapely.bounds(shapes).T, strict=True)),
+            **dict(zip(BOUNDS, shapely.bounds(shapes).T, strict=True)),
             "vintage": pa.repeat(vintage, len(shapes)),
             "source": pa.array(sources[order], pa.string()),
             "pieces": pieces,

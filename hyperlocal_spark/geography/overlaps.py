@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from hyperlocal_spark.geography.polygons import BOUNDS
 from hyperlocal_spark.geography.sedona import st, using_sedona
 from hyperlocal_spark.geography.vector_files import Shapes
 
-BOUNDS = ("xmin", "ymin", "xmax", "ymax")
 FUNCTIONS = ("ST_GeomFromWKB", "ST_Intersects", "ST_Intersection", "ST_Area")
 MAX_VERTICES = 256  # Of a piece. A media market has thousands, and intersecting takes time by their number.
 MAX_CUTS = 40  # By then a piece is metres across.

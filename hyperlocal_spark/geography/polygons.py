@@ -9,6 +9,7 @@ from hyperlocal_spark.geography.earth import RADIUS_M, wrapped
 from hyperlocal_spark.geography.vector_files import Shapes
 
 BATCH_VERTICES = 500_000
+BOUNDS = ("xmin", "ymin", "xmax", "ymax")  # The columns of a shape's box.
 
 
 def in_batches(shapes: Shapes) -> list[Shapes]:

@@ -78,6 +78,7 @@ def prepare_requests(
     shape = Shape(REQUESTS | quality, (_by_device if robust else _by_address)(profile.crowded_addresses))
     buckets = settings.runtime.buckets or count_buckets(logs.sparkSession, profile.count(IS_USABLE) + history_rows)
     rows, recounted = replace(read.rows, buckets=buckets).split(settle, [shape, TALLY.counts])
+    rows.free_inputs()
     tallies = pl.concat([profile.tallies.filter(pl.col("outcome") != Outcome.USED), recounted.collect()])
     return Requests(day, keying.key, rows, replace(profile, tallies=tallies.group_by(TALLY_KEYS).sum()))
 

@@ -39,7 +39,7 @@ def count_answers(requests: Requests, located: Located, atlas: Atlas, settings: 
     else:
         locations = asked_about(LOCATIONS, "node_id")
     judged = Judged(locations, evidence, atlas, own_fixes)
-    answers = answer_day(posed, judged, requests.profile.crowded_addresses).collect()
+    answers = answer_day(posed, judged, requests.profile.crowded_addresses, roughly=True).collect()
     by_fix, placed = pl.col("by_fix"), AREA.is_not_null()
     by_ssp = answers.group_by(ssp=requests.profile.ssp_name())
     return by_ssp.agg(sampled=pl.len(), by_fix=(placed & by_fix).sum(), inferred=(placed & ~by_fix).sum()).sort("ssp")

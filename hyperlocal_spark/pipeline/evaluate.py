@@ -13,10 +13,10 @@ from hyperlocal_spark.evaluation.incumbent import guess_by_incumbent, load_incum
 from hyperlocal_spark.evaluation.report.files import claim_folder, write_files
 from hyperlocal_spark.evaluation.report.page import render_page
 from hyperlocal_spark.geography.atlas import Atlas
+from hyperlocal_spark.geography.polygons import BOUNDS
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.logs import find_logs
 from hyperlocal_spark.pipeline.requests import (
-    BOUNDS,
     make_keying,
     read_history,
     read_requests,

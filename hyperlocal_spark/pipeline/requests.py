@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 
 from hyperlocal_spark.errors import InputError
 from hyperlocal_spark.geography.atlas import Atlas
+from hyperlocal_spark.geography.polygons import BOUNDS
 from hyperlocal_spark.geography.sensitive import index_places
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.inference import paper
@@ -28,7 +29,7 @@ from hyperlocal_spark.ingest.logs import LogFiles
 from hyperlocal_spark.ingest.profile import CELLS_PER_DEGREE, Profile
 from hyperlocal_spark.ingest.requests import Requests, prepare_requests
 from hyperlocal_spark.ingest.screening.outcomes import Outcome
-from hyperlocal_spark.pipeline.sensitive import BOUNDS, as_shapes, places_in_force
+from hyperlocal_spark.pipeline.sensitive import as_shapes, places_in_force
 from hyperlocal_spark.pipeline.whole_day import read_whole_day
 from hyperlocal_spark.runtime.buckets import count_buckets
 from hyperlocal_spark.runtime.caching import releasing_caches

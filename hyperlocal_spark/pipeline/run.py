@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from hyperlocal_spark.geography.atlas import Atlas
+from hyperlocal_spark.geography.polygons import BOUNDS
 from hyperlocal_spark.identity.keys import Key
 from hyperlocal_spark.ingest.keying import Keying
 from hyperlocal_spark.ingest.logs import GivenLogs, LogFiles, find_logs
@@ -18,7 +19,6 @@ from hyperlocal_spark.lookup.keyer import describe_keying
 from hyperlocal_spark.pipeline.answered import count_answers
 from hyperlocal_spark.pipeline.boundaries import boundaries_to_store
 from hyperlocal_spark.pipeline.requests import (
-    BOUNDS,
     describe_recipe,
     locate,
     make_keying,

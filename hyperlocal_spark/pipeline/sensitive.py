@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 import shapely
 
 from hyperlocal_spark.errors import InputError
+from hyperlocal_spark.geography.polygons import BOUNDS
 from hyperlocal_spark.geography.sensitive import index_places, read_places
 from hyperlocal_spark.geography.vector_files import Shapes
 from hyperlocal_spark.runtime.progress import log
@@ -25,8 +26,6 @@ from hyperlocal_spark.warehouse.tables import (
     SENSITIVE_PLACES,
     Table,
 )
-
-BOUNDS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def places_in_force(warehouse: Warehouse | None, settings: Settings) -> set[bytes]:

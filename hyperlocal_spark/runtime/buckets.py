@@ -95,6 +95,11 @@ class Rows:
     def stored(self) -> Rows:
         return self if self.stores else self.split(lambda rows: [rows], [self.shape])[0]
 
+    def free_inputs(self) -> None:
+        """Of stored rows. If an executor is lost, Spark makes them again from the start."""
+        for shuffled, _ in self.stores:
+            jvm.free_upstream(shuffled)
+
     def to_spark(self, schema: StructType | None = None) -> DataFrame:
         schema = schema or jvm.from_arrow_schema(self.shape.empty().cast({pl.UInt32: pl.Int64}).to_arrow().schema)
         read, columns = self.read, jvm.to_arrow_schema(schema)

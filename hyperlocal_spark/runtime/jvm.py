@@ -66,6 +66,17 @@ def run_shuffle(repartitioned: DataFrame) -> tuple[DataFrame, Callable[[], None]
     return DataFrame(shortened, spark), lambda: rows.cleanShuffleDependencies(False)
 
 
+def free_upstream(shuffled: DataFrame) -> None:
+    """Deletes the files of every shuffle before that of `run_shuffle`, which Spark keeps while it has the lineage."""
+    rows = shuffled._jdf.queryExecution().toRdd()
+    while not rows.dependencies().isEmpty():  # Spark plans away a shuffle of no rows.
+        dependency = rows.dependencies().head()
+        rows = dependency.rdd()
+        if dependency.getClass().getSimpleName() == "ShuffleDependency":
+            rows.cleanShuffleDependencies(False)
+            return
+
+
 def to_arrow_schema(schema: StructType, **options: Any) -> pa.Schema:
     """The public conversions each run a job."""
     zone: dict[str, Any] = {} if spark_release() == "4.1" else {"timezone": "UTC"}  # 4.1 assumes it.

@@ -59,10 +59,11 @@ def pose(
     return requests.map(lambda rows: rows.with_columns(name_nodes(rows)).with_columns(keys, fix), shape)
 
 
-def answer_day(posed: Rows, judged: Judged, crowded: Crowds) -> Rows:
-    """The same rows with an ANSWER, and whether it is `by_fix`."""
+def answer_day(posed: Rows, judged: Judged, crowded: Crowds, roughly: bool = False) -> Rows:
+    """The same rows with an ANSWER, and whether it is `by_fix`. `roughly` spares a sample the polygons."""
+    assign = judged.atlas.assign_roughly if roughly else judged.atlas.assign
     inputs = [
-        judged.atlas.assign(posed.by(crowded.spread(IP, NODE))),
+        assign(posed.by(crowded.spread(IP, NODE))),
         group_locations(judged.locations, crowded, posed.buckets),
     ]
     rated = None

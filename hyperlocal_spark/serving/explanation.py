@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow.compute as pc
 import shapely
 
-from hyperlocal_spark.geography.polygons import covering_pairs
+from hyperlocal_spark.geography.polygons import BOUNDS, covering_pairs
 from hyperlocal_spark.inference.robust.evidence import faded
 from hyperlocal_spark.runtime.indexing import positions_in
 from hyperlocal_spark.settings.method import Inference, Robust
@@ -194,7 +194,7 @@ class Explainer:
 
     def _geoids(self, places: pl.DataFrame) -> list[str | None]:
         points = places.select("lon", "lat").rows()
-        west, south, east, north = (pc.field(name) for name in ("xmin", "ymin", "xmax", "ymax"))
+        west, south, east, north = (pc.field(name) for name in BOUNDS)
         near = reduce(or_, ((west <= lon) & (east >= lon) & (south <= lat) & (north >= lat) for lon, lat in points))
         candidates = self.warehouse.block_groups_arrow(["geoid", "geometry"], near)
         tree = shapely.STRtree(shapely.from_wkb(candidates["geometry"].to_numpy()))

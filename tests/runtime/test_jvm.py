@@ -1,5 +1,6 @@
 import gzip
 import re
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -27,6 +28,23 @@ def test_a_shuffle_runs_once_and_again_if_its_files_are_lost(spark):
     assert (rows.count(), rows.count(), calls.value) == (5, 5, 1)
     delete_files()
     assert sorted(row.id for row in rows.collect()) == [0, 1, 2, 3, 4]
+
+
+def test_freeing_what_is_upstream_of_a_shuffle_spares_that_shuffle(spark):
+    calls = spark.sparkContext.accumulator(0)
+
+    def counted(batches):
+        calls.add(1)
+        yield from batches
+
+    first, _ = jvm.run_shuffle(spark.range(0, 5, 1, 1).mapInArrow(counted, "id long").repartition(2))
+    second, _ = jvm.run_shuffle(first.selectExpr("id + 1 AS id").repartition(3))
+    jvm.free_upstream(second)
+    assert (second.count(), calls.value) == (5, 1)
+    deadline = time.monotonic() + 30  # The files go in the background.
+    while first.count() == 5 and calls.value == 1:
+        assert time.monotonic() < deadline
+    assert calls.value == 2
 
 
 def test_files_are_listed_and_peeked_at_as_spark_reads_them(spark, tmp_path):

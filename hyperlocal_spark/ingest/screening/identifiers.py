@@ -20,17 +20,18 @@ def id_text(value: Value) -> Column:
 
 
 def address_text(value: Value) -> Column:
+    """A macro needs no test here, since it is no address."""
     if isinstance(value.type, ArrayType):
         return stated(F.array_join(value.column.cast("array<string>"), ","))
     if isinstance(value.type, BinaryType):
         digits, size = F.hex(value.column), F.when(~is_printable(value.column), F.octet_length(value.column))
         v4, v6 = _dotted(F.conv(digits, 16, 10).cast("long")), F.regexp_replace(digits, "(.{4})(?!$)", "$1:")
         is_v4 = F.octet_length(value.column) == 4  # Four bytes may be printable by chance.
-        return F.when(is_v4, v4).when(size == 16, v6).otherwise(id_text(value))
+        return F.when(is_v4, v4).when(size == 16, v6).otherwise(stated(text(value)))
     if value.is_integer_address:
         number = F.when(text(value).rlike(r"^-?\d{1,10}$"), text(value).cast("long"))
-        return F.when(number.between(-(2**31), 2**32 - 1), _dotted(number)).otherwise(id_text(value))
-    return id_text(value)
+        return F.when(number.between(-(2**31), 2**32 - 1), _dotted(number)).otherwise(stated(text(value)))
+    return stated(text(value))
 
 
 def every_address(texts: Sequence[Column]) -> Column:

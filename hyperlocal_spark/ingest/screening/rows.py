@@ -64,7 +64,7 @@ def screen(
     steps, zone = Steps(rows), rows.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     ssp = F.coalesce(intact(first("ssp", "string", _ssp_name)), F.lit((source.name or "unknown")[:MAX_SSP_CHARACTERS]))
     nuid, user_id = (list(map(id_text, fields.get(name, ()))) for name in ("nuid", "user_id"))
-    ip = list(map(address_text, fields.get("ip", ())))
+    ip = list(map(id_text if source.ips == "hashed" else address_text, fields.get("ip", ())))
     fields = consent.with_held_values(fields, source, steps.once)
     refusal = steps.once(first_of(consent.refusals(fields), "int"))
     converted = {
