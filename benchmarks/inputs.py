@@ -49,4 +49,4 @@ def make_inputs(people: int, commands: str) -> None:
 
 def find_home(logs: str) -> str:
     rows = f"FROM '{logs}/logs/{FIRST}/*.parquet' WHERE connection_type = 2 AND lat IS NOT NULL AND ip NOT LIKE '%.0'"
-    return duckdb.sql(f"SELECT mode(ip) FROM ({rows} LIMIT 10000)").fetchone()[0]
+    return duckdb.sql(f"SELECT mode(ip) FROM ({rows} LIMIT 10000)").fetchall()[0][0]
