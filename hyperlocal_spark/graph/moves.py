@@ -23,7 +23,8 @@ def find_moves(sightings: pl.DataFrame, min_iat_s: float) -> pl.DataFrame:
 
 
 def inter_arrival_s(gap_ms: pl.Expr, min_iat_s: float) -> pl.Expr:
-    return (gap_ms / 1000).clip(lower_bound=min_iat_s)
+    # Polars multiplies a column by the reciprocal but divides a lone row, and the last bit would differ.
+    return (gap_ms / 1000).round(3).clip(lower_bound=min_iat_s)
 
 
 def sum_moves(moves: pl.DataFrame, *others: pl.Expr, counted: pl.Expr | bool = True) -> pl.DataFrame:

@@ -45,3 +45,9 @@ def test_a_cellular_ip_is_mobile_and_has_no_position():
 def test_fixes_astride_the_antimeridian_are_one_place():
     ip = classified((52, 179.9998), (52, -179.9996))
     assert (ip["mobile"], ip["lon"]) == (False, pytest.approx(-179.9999))
+
+
+@pytest.mark.parametrize("devices", [1, 2, 9])
+def test_a_gap_is_the_same_to_the_last_bit_however_many_moves_are_beside_it(devices):
+    sightings = [(device, ip, ms) for device in range(devices) for ip, ms in ((10, 0), (11, 29_443_671))]
+    assert moves(*sightings)["iat"].to_list() == [29_443.671] * devices
