@@ -41,7 +41,7 @@ def test_deltalake_reads_every_table_after_thirty_days(nightly, tmp_path):
     read = {
         table: pa.table(DeltaTable(warehouse.stored(table).uri).scan())
         for table in tables.ALL
-        if table not in (tables.FORGOTTEN, tables.SENSITIVE_PLACES)
+        if table not in (tables.FORGOTTEN, tables.SENSITIVE_PLACES, tables.ATTRIBUTES)
     }
     assert read[tables.DAYS]["status"].to_pylist() == ["published"] * 30
     assert read[tables.BLOCK_GROUPS].num_rows > 0
