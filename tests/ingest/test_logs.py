@@ -267,8 +267,10 @@ def test_every_record_on_a_line_is_read_or_counted(spark, tmp_path):
         f"[{one},{one}]",
         refusing + refusing[:-9],
         refusing * 10_000,
+        refusing[:-1],
+        refusing + "}" + refusing,
     ]
-    counts = {"used": 5 + 1000 + 1 + 2, "opt_out_lmt": 1 + 1 + 10_000, "malformed": 1}
+    counts = {"used": 5 + 1000 + 1 + 2, "opt_out_lmt": 1 + 1 + 10_000 + 2, "malformed": 2}
     assert outcomes(read(spark, write(tmp_path / "bids.jsonl", "\n".join(lines)))) == counts
 
 

@@ -101,6 +101,10 @@ def is_within(column: ColumnPath, outer: Iterable[ColumnPath]) -> bool:
     return any(column[: len(path)] == path for path in outer)
 
 
+def parents(path: ColumnPath) -> list[ColumnPath]:
+    return [path[:length] for length in range(1, len(path))]
+
+
 def dotted(column: ColumnPath) -> str:
     return ".".join(column)
 
