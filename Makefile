@@ -33,7 +33,7 @@ $(TOOLS)/.installed: tests/proofs/airflow-requirements.txt
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --target $(TOOLS)/spark-4.1 'pyspark==4.1.*'
 	touch $@
 
-# About 40 minutes on two cores, and 30 GB of disk.
+# About 90 minutes on two cores, and 40 GB of disk.
 bench: $(BIN)/.installed
 	$(BIN)/python benchmarks/speed.py build/bench-$(PEOPLE) --people $(PEOPLE)
 
