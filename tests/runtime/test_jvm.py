@@ -17,27 +17,25 @@ def test_no_other_module_takes_a_private_handle():
     assert [module.name for module in modules if PRIVATE.search(module.read_text().replace("self._", ""))] == ["jvm.py"]
 
 
-def test_a_shuffle_runs_once_and_again_if_its_files_are_lost(spark):
+def counted_shuffle(spark):
     calls = spark.sparkContext.accumulator(0)
 
     def counted(batches):
         calls.add(1)
         yield from batches
 
-    rows, delete_files = jvm.run_shuffle(spark.range(0, 5, 1, 1).mapInArrow(counted, "id long").repartition(2))
+    return *jvm.run_shuffle(spark.range(0, 5, 1, 1).mapInArrow(counted, "id long").repartition(2)), calls
+
+
+def test_a_shuffle_runs_once_and_again_if_its_files_are_lost(spark):
+    rows, delete_files, calls = counted_shuffle(spark)
     assert (rows.count(), rows.count(), calls.value) == (5, 5, 1)
     delete_files()
     assert sorted(row.id for row in rows.collect()) == [0, 1, 2, 3, 4]
 
 
 def test_freeing_what_is_upstream_of_a_shuffle_spares_that_shuffle(spark):
-    calls = spark.sparkContext.accumulator(0)
-
-    def counted(batches):
-        calls.add(1)
-        yield from batches
-
-    first, _ = jvm.run_shuffle(spark.range(0, 5, 1, 1).mapInArrow(counted, "id long").repartition(2))
+    first, _, calls = counted_shuffle(spark)
     second, _ = jvm.run_shuffle(first.selectExpr("id + 1 AS id").repartition(3))
     jvm.free_upstream(second)
     assert (second.count(), calls.value) == (5, 1)

@@ -21,6 +21,7 @@ from hyperlocal_spark.ingest.formats.fields import (
     find_column,
     is_within,
     map_fields,
+    parents,
 )
 from hyperlocal_spark.ingest.formats.guessing import are_integer_addresses, guess_columns, stated_values
 from hyperlocal_spark.ingest.formats.json_text import WithJsonText, open_json_text
@@ -200,7 +201,7 @@ class Batch:
             private += [(column, what) for column in named_by(self.source.expressions.get(name, ""), self.seen)]
         for name in keep:
             for column, what in private:
-                if find_column(name, [column[:depth] for depth in range(1, len(column) + 1)]):
+                if find_column(name, [*parents(column), column]):
                     raise leaks.refusal(name, what)
         # Only to spare the job: `enrich` looks at every value.
         examples = self.examples

@@ -13,13 +13,7 @@ from pyspark.sql.types import DoubleType, LongType
 
 from hyperlocal_spark.ingest.formats.fields import ColumnPath, envelopes_of, parents
 from hyperlocal_spark.ingest.formats.json_parser import JsonParser
-from hyperlocal_spark.ingest.formats.lines import (
-    LINE,
-    MAX_LINE_BYTES,
-    flaw,
-    with_length,
-    within_limit,
-)
+from hyperlocal_spark.ingest.formats.lines import LINE, MAX_LINE_BYTES, flaw, with_length, within_limit
 from hyperlocal_spark.ingest.formats.tables import Table, Wanted
 from hyperlocal_spark.settings.logs import Source
 
